@@ -1,0 +1,29 @@
+"""Tests written in plain English: judged once by a coding agent, then replayed with no model."""
+
+__version__ = "0.1.0"
+
+# Not imported from typing: `mdtest select` and `mdtest --help` count every import.
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from mdtest.errors import MdtestError, UsageError
+    from mdtest.events import SpecResult
+    from mdtest.run.options import Options
+    from mdtest.run.session import Session
+
+__all__ = ["MdtestError", "Options", "Session", "SpecResult", "UsageError", "__version__"]
+
+_HOMES = {
+    "MdtestError": "mdtest.errors",
+    "Options": "mdtest.run.options",
+    "Session": "mdtest.run.session",
+    "SpecResult": "mdtest.events",
+    "UsageError": "mdtest.errors",
+}
+
+
+def __getattr__(name: str) -> object:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'mdtest' has no attribute {name!r}")
+    from importlib import import_module
+
+    return getattr(import_module(_HOMES[name]), name)
