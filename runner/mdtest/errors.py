@@ -1,0 +1,64 @@
+"""What can go wrong. Each message says what happened and what to do about it."""
+
+from enum import IntEnum
+
+
+class ExitCode(IntEnum):
+    OK = 0
+    FAILED = 1
+    USAGE = 2
+    NO_VERDICT = 3
+    NO_SPECS = 5
+    INTERRUPTED = 130
+    TERMINATED = 143
+
+
+class MdtestError(Exception):
+    """The base of every error that mdtest raises on purpose."""
+
+    exit_code = ExitCode.NO_VERDICT
+
+
+class UsageError(MdtestError):
+    """Bad flags, settings or specs, all found before anything runs."""
+
+    exit_code = ExitCode.USAGE
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__("\n".join(problems))
+        self.problems = problems
+
+
+class NoSpecsError(MdtestError):
+    exit_code = ExitCode.NO_SPECS
+
+
+class SandboxError(MdtestError):
+    """The engine, the cluster or an image failed, as opposed to a command inside a sandbox."""
+
+    def __init__(self, message: str, *, passing: bool = False) -> None:
+        super().__init__(message)
+        self.passing = passing
+        """Whether trying again may help."""
+
+
+class ServiceError(SandboxError):
+    """A service did not become ready."""
+
+    def __init__(self, message: str, logs: dict[str, bytes]) -> None:
+        super().__init__(message)
+        self.logs = logs
+        """The end of each service's output, by name."""
+
+
+class CredentialsError(MdtestError):
+    """An agent has no credentials to run with."""
+
+
+class StoppedError(MdtestError):
+    """The run was told to stop while this call was waiting."""
+
+    exit_code = ExitCode.INTERRUPTED
+
+    def __init__(self) -> None:
+        super().__init__("the run was stopped")

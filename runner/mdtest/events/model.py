@@ -1,0 +1,173 @@
+"""Events: everything that happens in a run. Every output is a fold over them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from pydantic import Field
+
+from mdtest.events.results import AttemptResult, Category, Counts, Record, SpecResult
+
+EVENTS_SCHEMA = "mdtest-events/v1"
+
+Phase = Literal["init", "sandbox", "setup", "replay", "agent", "check", "empty-check", "teardown"]
+ProofState = Literal["current", "stale", "missing", "damaged", "off"]
+
+
+class Envelope(Record):
+    """What every line of the log has. The run fills it in as it emits an event."""
+
+    format: str = Field(default=EVENTS_SCHEMA, alias="schema")
+    timestamp: str = ""
+    """UTC, ISO 8601, in milliseconds."""
+    run_id: str = ""
+    seed: str = ""
+
+
+class PlannedSpec(Record):
+    file: str
+    test_file: str
+    slug: str
+    name: str
+    category: Category
+    tags: tuple[str, ...] = ()
+    depends: tuple[str, ...] = ()
+    proof: ProofState = "off"
+    skip: str | None = None
+
+
+class Shard(Record):
+    index: int
+    """From 1."""
+    total: int
+    suite: str
+    """A hash of how the whole suite was split: shards that belong together agree on it."""
+
+
+class Plan(Envelope):
+    type: Literal["plan"] = "plan"
+    versions: dict[str, str] = Field(default_factory=dict)
+    workdir: str
+    repository: str = ""
+    """A name for the project that holds on every checkout of it."""
+    isolation: str = "strict"
+    sandbox: str = "docker"
+    jobs: int = 1
+    dry_run: bool = False
+    shard: Shard | None = None
+    specs: tuple[PlannedSpec, ...] = ()
+    """In order. Empty when a program picks the specs one by one."""
+
+
+class FileStart(Envelope):
+    type: Literal["file-start"] = "file-start"
+    file: str
+    test_file: str
+    slug: str
+    name: str
+    category: Category
+
+
+class PhaseStart(Envelope):
+    type: Literal["phase-start"] = "phase-start"
+    slug: str
+    attempt: int
+    phase: Phase
+
+
+class AttemptEnd(Envelope):
+    type: Literal["attempt-end"] = "attempt-end"
+    slug: str
+    attempt: AttemptResult
+    retry_in_ms: int | None = None
+    """Set when another attempt follows."""
+
+
+class FileEnd(Envelope):
+    type: Literal["file-end"] = "file-end"
+    file: str
+    slug: str
+    category: Category
+    duration_ms: int
+    timed_out: bool
+    counts: Counts
+    result: SpecResult
+    carried_from: str | None = None
+    """The run that really produced this result, when this run only resumes or merges it."""
+
+    @classmethod
+    def of(cls, result: SpecResult, carried_from: str | None = None) -> "FileEnd":
+        return cls(
+            file=result.file,
+            slug=result.slug,
+            category=result.category,
+            duration_ms=result.duration_ms,
+            timed_out=result.timed_out,
+            counts=result.counts,
+            result=result,
+            carried_from=carried_from,
+        )
+
+
+class Notice(Envelope):
+    type: Literal["notice"] = "notice"
+    level: Literal["detail", "info", "warning", "error"]
+    """`detail` is shown only with -v. `error` is a fault of the whole run, and is never green."""
+    message: str
+
+
+class SlowSpec(Record):
+    file: str
+    duration_ms: int
+
+
+class Summary(Envelope):
+    type: Literal["summary"] = "summary"
+    failed_files: tuple[str, ...] = ()
+    top_slow: tuple[SlowSpec, ...] = ()
+    duration_ms: int = 0
+    exit_code: int = 0
+    """0 exactly when the run is ok."""
+
+
+Event = Annotated[
+    Plan | FileStart | PhaseStart | AttemptEnd | FileEnd | Notice | Summary,
+    Field(discriminator="type"),
+]
+
+
+class Entry(Record):
+    """One line of an attempt's transcript. Its text is masked, but may hold any character."""
+
+    kind: Literal["text", "tool-call", "tool-result", "error", "note"]
+    """`note` is mdtest's own remark. Commands of setup and proofs are tool calls too."""
+    text: str
+    tool: str | None = None
+    is_error: bool = False
+    phase: Phase = "agent"
+    at_ms: int = 0
+    """Since the attempt began."""
+
+
+@dataclass(frozen=True, slots=True)
+class Output:
+    """A transcript entry as it happens. It goes to the transcript's file, not to the log."""
+
+    slug: str
+    """Empty for `init`, which belongs to the whole run."""
+    attempt: int
+    entry: Entry
+
+
+@dataclass(frozen=True, slots=True)
+class Progress:
+    """A step of an image's build or pull. Shown, never stored."""
+
+    task: str
+    text: str
+    done: bool = False
+
+
+Happening = Event | Output | Progress
+Listener = Callable[[Happening], None]
+"""Called with one happening at a time, in order, from any thread."""

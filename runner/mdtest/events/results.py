@@ -1,0 +1,165 @@
+"""Results: how a spec, an attempt and a check ended."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+from pydantic.alias_generators import to_camel
+
+Category = Literal["unit", "integration"]
+Status = Literal["success", "failure", "error", "skipped", "planned"]
+Reason = Literal[
+    # failure
+    "verdict",
+    "no-status",
+    "bad-status",
+    "timeout",
+    "tampered",
+    "proof",
+    "flaky",
+    "setup",
+    # error
+    "agent",
+    "auth",
+    "sandbox",
+    "budget",
+    # skipped
+    "skip",
+    "gate",
+    "dependency",
+    "unchanged",
+    "needs-model",
+    "stopped",
+]
+Trust = Literal["replayed", "proven", "rejudged", "unproven"]
+
+
+class Record(BaseModel):
+    """Frozen, camelCase in JSON, and blind to keys that a later version adds."""
+
+    model_config = ConfigDict(
+        frozen=True,
+        alias_generator=to_camel,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        defer_build=True,
+    )
+
+
+class Counts(Record):
+    passed: int = 0
+    failed: int = 0
+    skipped: int = 0
+    errors: int = 0
+
+
+class Tokens(Record):
+    input: int = 0
+    """Input that was not read from or written to the cache."""
+    output: int = 0
+    cache_read: int = 0
+    cache_write: int = 0
+
+    def __add__(self, other: "Tokens") -> "Tokens":
+        return Tokens(
+            input=self.input + other.input,
+            output=self.output + other.output,
+            cache_read=self.cache_read + other.cache_read,
+            cache_write=self.cache_write + other.cache_write,
+        )
+
+
+class Check(Record):
+    """One heading of a proof."""
+
+    name: str
+    status: Literal["passed", "failed", "skipped"]
+    line: int
+    """In the proof's file: the heading, or the command that failed."""
+    diff: str | None = None
+    """For a failed check: the command, then expected (-) against actual (+) output."""
+
+
+class ChangedFile(Record):
+    path: str
+    kind: Literal["added", "changed", "deleted"]
+
+
+class AttemptResult(Record):
+    number: int
+    status: Status
+    reason: Reason | None = None
+    error: str | None = None
+    duration_ms: int = 0
+    judged: bool = False
+    """Whether an agent was started."""
+    cost_usd: float | None = 0.0
+    tokens: Tokens = Tokens()
+    model: str | None = None
+    checks: tuple[Check, ...] = ()
+    changes: tuple[ChangedFile, ...] = ()
+    artifacts: tuple[str, ...] = ()
+    """Paths under the attempt's artifacts/ folder."""
+
+
+class SpecResult(Record):
+    """How one spec ended."""
+
+    file: str
+    """The spec's absolute path."""
+    test_file: str
+    """The spec's identity: its path relative to the workdir."""
+    slug: str
+    name: str
+    category: Category
+    status: Status
+    reason: Reason | None = None
+    error: str | None = None
+    """Why it did not pass, or why it was skipped."""
+    notes: tuple[str, ...] = ()
+    """The agent's remarks."""
+    warnings: tuple[str, ...] = ()
+    """mdtest's remarks; they never change the status."""
+    trust: Trust | None = None
+    """What a pass rests on. Also `rejudged` on the failure that asks for a new proof's review."""
+    timed_out: bool = False
+    flaky: bool = False
+    attempts: int = 0
+    duration_ms: int = 0
+    judged: bool = False
+    cost_usd: float | None = 0.0
+    tokens: Tokens = Tokens()
+    model: str | None = None
+    changed_files: tuple[str, ...] = ()
+    checks: tuple[Check, ...] = ()
+    """Those of the last proof that ran."""
+    proof_file: str | None = None
+    """The stored proof, relative to the workdir, if this run replayed or wrote one."""
+    previous_mismatch: str | None = None
+    """How the stored proof differed, when an agent then judged the spec again."""
+    checksum: str | None = None
+    """A keyed hash of all that the spec covers; only on a success that can be remembered."""
+
+    @property
+    def counts(self) -> Counts:
+        return Counts(
+            passed=int(self.status == "success"),
+            failed=int(self.status == "failure"),
+            skipped=int(self.status == "skipped"),
+            errors=int(self.status == "error"),
+        )
+
+    @property
+    def failed(self) -> bool:
+        """A failure or an error."""
+        return self.status in ("failure", "error")
+
+
+def total_cost(costs: Iterable[float | None]) -> float | None:
+    """The sum, which is unknown as soon as one part is."""
+    total = 0.0
+    for cost in costs:
+        if cost is None:
+            return None
+        total += cost
+    return round(total, 6)

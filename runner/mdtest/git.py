@@ -1,0 +1,30 @@
+"""Asking git about a checkout without running anything that the checkout configures."""
+
+import os
+import subprocess
+from pathlib import Path
+
+# With hooks and fsmonitor off it is safe to read a checkout that another user owns.
+_INERT = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "safe.directory=*")
+
+
+def git(folder: Path, *arguments: str, stdin: bytes = b"") -> str | None:
+    """The output of a read-only git command, or None if it failed or git is missing.
+
+    Commands that compare file contents (`status`, `diff` against the work tree) run a
+    repository's clean filters; callers must switch those off or avoid such commands.
+    """
+    options = [part for setting in _INERT for part in ("-c", setting)]
+    kept = {name: os.environ[name] for name in ("PATH", "HOME") if name in os.environ}
+    try:
+        done = subprocess.run(
+            ["git", "--no-pager", *options, *arguments],
+            cwd=folder,
+            env={**kept, "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"},
+            input=stdin,
+            capture_output=True,
+            check=False,
+        )
+    except OSError:
+        return None
+    return os.fsdecode(done.stdout) if done.returncode == 0 else None

@@ -1,0 +1,1 @@
+"""Specs to an ordered plan: load, filter, select, shard."""

@@ -1,0 +1,117 @@
+"""A suite: the specs that were found, all that they depend on, and the order to run them in."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+from mdtest.errors import NoSpecsError, UsageError
+from mdtest.specs.discovery import Found, discover
+from mdtest.specs.project import Project
+from mdtest.specs.spec import Spec, load_spec
+
+
+@dataclass(frozen=True)
+class Filters:
+    keywords: tuple[str, ...] = ()
+    """Any of these in a spec's path or name."""
+    tags: tuple[str, ...] = ()
+    """Any of these among its tags."""
+    category: str | None = None
+
+    def keep(self, spec: Spec) -> bool:
+        words = f"{spec.path}\n{spec.name}".casefold()
+        tags = {tag.casefold() for tag in spec.tags}
+        return (
+            (not self.keywords or any(word.casefold() in words for word in self.keywords))
+            and (not self.tags or any(tag.casefold() in tags for tag in self.tags))
+            and self.category in (None, spec.category)
+        )
+
+
+@dataclass(frozen=True)
+class Suite:
+    found: Found
+    specs: dict[str, Spec]
+    """By identity: those found, and those that they depend on."""
+
+    def matching(self, filters: Filters) -> list[str]:
+        """Raises NoSpecsError when there is none."""
+        if not self.found.specs:
+            hint = "add -v to see what was left out" if self.found.left_out else "try `mdtest init`"
+            raise NoSpecsError(f"no spec found in {', '.join(self.found.searched)}; {hint}")
+        kept = [
+            path
+            for path in self.found.specs
+            if path in self.found.named or filters.keep(self.specs[path])
+        ]
+        if not kept:
+            raise NoSpecsError(
+                f"none of the {len(self.found.specs)} specs matches the filters; "
+                "loosen -k, --tag or --category"
+            )
+        return kept
+
+    def ordered(self, chosen: Iterable[str]) -> list[Spec]:
+        """Unit before integration, then by path; dependencies are pulled in just before."""
+        roots = sorted(chosen, key=lambda path: (self.specs[path].category != "unit", path))
+        order = [self.specs[path] for path in _after_dependencies(self.specs, roots, [])]
+        return sorted(order, key=lambda spec: spec.category != "unit")
+
+
+def load_suite(project: Project, paths: Sequence[str] = ()) -> tuple[Suite, list[str]]:
+    """The specs that could be read, and every problem. Run nothing if there is a problem."""
+    found = discover(project, paths)
+    specs: dict[str, Spec] = {}
+    problems: list[str] = []
+    pending, seen = list(found.specs), set(found.specs)
+    for path in pending:
+        try:
+            spec = specs[path] = load_spec(project, path)
+        except UsageError as error:
+            problems += error.problems
+            continue
+        for other in spec.depends:
+            file = os.path.join(project.workdir, other)
+            if project.relative(file) != other or not os.path.isfile(file):
+                problems.append(
+                    f'{spec.where("depends")}: depends on "{other}", which is not a spec in the '
+                    "workdir; write its path relative to this spec"
+                )
+            elif other not in seen:
+                seen.add(other)
+                pending.append(other)
+    problems += [
+        f"{spec.where('depends')}: a unit spec cannot depend on the integration spec {other}; "
+        "make both the same category"
+        for spec in specs.values()
+        for other in spec.depends
+        if spec.category == "unit" and other in specs and specs[other].category != "unit"
+    ]
+    cycles: list[list[str]] = []
+    list(_after_dependencies(specs, specs, cycles))
+    problems += [
+        f"{specs[cycle[0]].where('depends')}: these specs depend on each other: "
+        f"{' → '.join(cycle)}; remove one of the links"
+        for cycle in cycles
+    ]
+    return Suite(found, specs), problems
+
+
+def _after_dependencies(
+    specs: dict[str, Spec], roots: Iterable[str], cycles: list[list[str]]
+) -> Iterator[str]:
+    # graphlib would lose the written order, and recursion would fail on a long chain.
+    done: set[str] = set()
+    for root in roots:
+        trail = {} if root in done else {root: iter(specs[root].depends)}
+        while trail:
+            path = next(reversed(trail))
+            other = next(trail[path], None)
+            if other is None:
+                del trail[path]
+                done.add(path)
+                yield path
+            elif other in trail:
+                cycles.append([*list(trail)[list(trail).index(other) :], other])
+            elif other in specs and other not in done:
+                trail[other] = iter(specs[other].depends)

@@ -1,0 +1,1 @@
+"""The session, the scheduler, the one flow of a spec, and the retry policy."""

@@ -1,0 +1,1 @@
+"""Files to frozen specs and settings. Nothing here runs anything from the project."""

@@ -1,0 +1,129 @@
+"""A project: its workdir, and its settings with the flags laid over them."""
+
+import os
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TypeVar
+
+from mdtest.errors import UsageError
+from mdtest.specs.reading import read_text
+from mdtest.specs.settings import Settings, SpecSettings
+from mdtest.specs.validate import plain_key, validate
+from mdtest.specs.workdir import SETTINGS_FILE, find_workdir, settings_file_in
+from mdtest.text import encodable
+
+Layer = TypeVar("Layer", bound=SpecSettings)
+_DOCKERFILE = re.compile(r"^\.{0,2}/|(^|[/.])(Dockerfile|Containerfile)(\.[\w.-]+)?$|\.dockerfile$")
+
+
+@dataclass(frozen=True)
+class Project:
+    workdir: Path
+    settings_file: Path | None
+    settings: Settings
+    """The defaults, the settings file and the flags."""
+    flags: Settings
+    """Only the fields in its `model_fields_set` count. They also beat front matter."""
+
+    @property
+    def results_dir(self) -> Path:
+        return (self.workdir / os.path.expanduser(self.settings.results_dir)).resolve()
+
+    def relative(self, path: str | os.PathLike[str]) -> str | None:
+        """A file's identity, or None if it lies outside the workdir. A final link stays a link."""
+        folder, name = os.path.split(os.path.abspath(path))
+        real, inside = os.path.join(os.path.realpath(folder), name), os.path.join(self.workdir, "")
+        return real.removeprefix(inside) if real.startswith(inside) else None
+
+
+def load_project(
+    workdir: str | os.PathLike[str] | None = None, flags: Mapping[str, object] | None = None
+) -> Project:
+    root = Path(find_workdir(workdir))
+    if encodable(str(root)) != str(root):
+        raise UsageError(f"{encodable(str(root))}: the folder's name is not UTF-8; rename it")
+    found = settings_file_in(str(root))
+    stored = _read_settings(Path(found)) if found else Settings()
+    given = validate(Settings, flags or {}, lambda key: "--" + key.replace("_", "-"))
+    given = with_dockerfiles(given, [root], root, "--image")
+    stored = with_dockerfiles(stored, [root], root, os.path.basename(found or SETTINGS_FILE))
+    project = Project(root, Path(found) if found else None, overlay(stored, given), given)
+    if root.is_relative_to(project.results_dir):
+        raise UsageError(
+            f'results_dir "{project.settings.results_dir}" holds the workdir itself; '
+            "name a folder of its own, such as .mdtest"
+        )
+    return project
+
+
+def overlay(under: Layer, over: SpecSettings) -> Layer:
+    """`over` wins for each key that it sets; `env` is merged by variable."""
+    keys = over.model_fields_set & type(under).model_fields.keys()
+    update = {key: getattr(over, key) for key in keys}
+    if "env" in update:
+        update["env"] = under.env | over.env
+    return under.model_copy(update=update) if update else under
+
+
+def is_dockerfile(image: str | None) -> bool:
+    """In loaded settings, a Dockerfile is always `./` and its path from the workdir."""
+    return image is not None and image.startswith("./")
+
+
+def with_dockerfiles(layer: Layer, bases: list[Path], workdir: Path, where: str) -> Layer:
+    """Check each image that is a Dockerfile's path, and write it the one way."""
+
+    def located(image: str) -> str:
+        if not _DOCKERFILE.search(image):
+            return image
+        for base in bases:
+            path = Path(os.path.realpath(base / image))
+            path = path / "Dockerfile" if os.path.isdir(path) else path
+            if os.path.isfile(path) and path.is_relative_to(workdir):
+                return f"./{path.relative_to(workdir)}"
+        raise UsageError(
+            f'{where}: image "{image}" is not a Dockerfile inside the workdir; '
+            "give its path from the workdir, or an image's name"
+        )
+
+    update: dict[str, object] = {}
+    if layer.image:
+        update["image"] = located(layer.image)
+    if layer.services:
+        update["services"] = {
+            name: service.model_copy(update={"image": located(service.image)})
+            for name, service in layer.services.items()
+        }
+    return layer.model_copy(update=update) if update else layer
+
+
+def _read_settings(path: Path) -> Settings:
+    shown = os.path.relpath(path)
+    text = read_text(path, shown)
+    try:
+        values = tomllib.loads(text)
+    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        line = re.search(r"line (\d+)", str(error))
+        raise UsageError(
+            f"{shown}:{line[1] if line else text.count(chr(10)) + 1}: not valid TOML: {error}; "
+            'write key = "value", with straight quotes and forward slashes'
+        ) from None
+    start = 0
+    tool = values.get("tool")
+    if path.name != SETTINGS_FILE or (list(values) == ["tool"] and isinstance(tool, dict)):
+        values = tool.get("mdtest", {}) if isinstance(tool, dict) else {}
+        start = text.count("\n", 0, max(text.find("tool.mdtest"), 0))
+    if not isinstance(values, dict):
+        raise UsageError(f"{shown}: tool.mdtest is not a table; write [tool.mdtest] above its keys")
+
+    def locate(key: str) -> str:
+        for number, line in enumerate(text.split("\n")[start:], start + 1):
+            written = re.match(r"""[\s\["']*(?:tool\.mdtest\.)?([\w -]+)""", line)
+            if written and plain_key(written[1]) == key:
+                return f"{shown}:{number}"
+        return shown
+
+    return validate(Settings, values, locate)

@@ -1,0 +1,30 @@
+"""Reading a user's text file, within a limit."""
+
+import os
+import stat
+
+from mdtest.errors import UsageError
+from mdtest.text import decode
+
+MAX_BYTES = 2**20
+
+
+def read_text(path: str | os.PathLike[str], shown: str) -> str:
+    """Raises UsageError, naming the file as `shown`."""
+    try:
+        # Without O_NONBLOCK a named pipe would hang here.
+        with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
+            facts = os.fstat(file.fileno())
+            if not stat.S_ISREG(facts.st_mode):
+                raise UsageError(f"{shown}:1: not a regular file; remove or rename it")
+            if facts.st_size > MAX_BYTES:
+                raise UsageError(f"{shown}:1: larger than 1 MiB; split it, or move its data out")
+            data = file.readall()
+    except OSError as error:
+        raise UsageError(
+            f"{shown}:1: cannot be read ({error.strerror}); check the path and its permissions"
+        ) from None
+    try:
+        return decode(data)
+    except ValueError:
+        raise UsageError(f"{shown}:1: a binary file, not text; save it as UTF-8") from None

@@ -1,0 +1,125 @@
+"""The one model of settings. A field's description is its help text and its schema's."""
+
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+
+from mdtest.specs.values import (
+    Duration,
+    Environment,
+    GlobList,
+    Lower,
+    Money,
+    Size,
+    Tags,
+    Text,
+    Texts,
+    Variables,
+)
+
+Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
+Filled = Annotated[Text, StringConstraints(strip_whitespace=True, min_length=1)]
+
+
+class Table(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, allow_inf_nan=False)
+
+
+class Service(Table):
+    image: Filled = Field(description="An image's name, or the path of a Dockerfile.")
+    env: Environment = Field(default_factory=dict, description="The service's variables.")
+    command: Text | tuple[Text, ...] | None = Field(
+        default=None, description="Replaces the image's CMD; a string is split into words."
+    )
+    ready: Text | tuple[Text, ...] | None = Field(
+        default=None, description="Run in the service until it succeeds; a string runs in sh."
+    )
+
+
+class AgentDefinition(Table):
+    command: Annotated[Texts, Field(min_length=1)] = Field(
+        description="The program and its arguments; a single string runs in bash."
+    )
+    protocol: int = Field(description="The version of the adapter protocol that it speaks.")
+    agent_env: Variables = Field(default=(), description="Host variables for this agent alone.")
+
+
+class SpecSettings(Table):
+    """What both a spec's front matter and the settings may say."""
+
+    timeout: Duration = Field(default=600.0, description="Time limit: 90, 90s or 10m.")
+    retries: int = Field(default=0, ge=0, le=100, description="Further attempts after a failure.")
+    image: Filled | None = Field(
+        default=None, description="The sandbox's image, or the path of a Dockerfile."
+    )
+    agent: Annotated[Filled, Lower] = Field(
+        default="claude-code", description="claude-code, codex, or a name under [agents]."
+    )
+    model: Filled | None = Field(default=None, description="The model that the agent uses.")
+    env: Environment = Field(default_factory=dict, description="Variables in the sandbox.")
+    setup: Texts = Field(default=(), description="Shell commands run first in every sandbox.")
+    teardown: Texts = Field(default=(), description="Shell commands run last in every sandbox.")
+    services: dict[Name, Service] = Field(default_factory=dict, description="Sidecars, by name.")
+    inputs: GlobList = Field(default=(), description="Globs of the files that a spec covers.")
+    edits: GlobList = Field(default=(), description="Globs of project files a spec may change.")
+    artifacts: GlobList = Field(default=(), description="Globs of files to keep from an attempt.")
+    proof: Annotated[Literal["auto", "require", "off"], Lower] = Field(
+        default="auto", description="Whether a pass needs a proof."
+    )
+    max_cost: Money | None = Field(default=None, description="US dollars that one spec may spend.")
+
+
+class FrontMatter(SpecSettings):
+    name: Text | None = None
+    category: Annotated[Literal["unit", "integration"], Lower] | None = None
+    tags: Tags = ()
+    skip: bool | Text = Field(default=False, union_mode="left_to_right")
+    depends: Texts = ()
+    docker: bool = False
+
+
+class Settings(SpecSettings):
+    """mdtest.toml, or [tool.mdtest] in pyproject.toml."""
+
+    specs: Texts = Field(default=("specs",), description="Where specs are looked for by default.")
+    include: GlobList = Field(default=(), description="Only run specs that match these globs.")
+    exclude: GlobList = Field(default=(), description="Leave out specs that match these globs.")
+    init: Texts = Field(default=(), description="Shell commands run once, before any spec.")
+    jobs: int = Field(default=4, ge=1, le=1024, description="How many specs run at once.")
+    isolation: Annotated[Literal["strict", "soft"], Lower] = Field(
+        default="strict", description="A private view of the workdir, or the real folder."
+    )
+    workspace_exclude: GlobList = Field(
+        default=(".env", ".venv"), description="Globs of files to leave out of the private view."
+    )
+    network: Filled = Field(default="bridge", description="The Docker network to join, or none.")
+    pass_env: Variables = Field(default=(), description="Host variables for the whole sandbox.")
+    agent_env: Variables = Field(default=(), description="Host variables for the agent alone.")
+    allow_docker: bool = Field(
+        default=False, description="Let specs with `docker: true` have the engine's socket."
+    )
+    memory: Size = Field(default=4 * 1024**3, description="A sandbox's memory limit: 512m, 4g.")
+    cpus: float = Field(default=2.0, ge=0.01, le=4096, description="A sandbox's CPU limit.")
+    pids: int = Field(default=1024, ge=32, le=2**22, description="A sandbox's process limit.")
+    budget: Money | None = Field(
+        default=None, description="US dollars after which no more agents start."
+    )
+    sandbox: Annotated[Literal["docker", "kubernetes"], Lower] = Field(
+        default="docker", description="Where attempts run."
+    )
+    kubernetes_context: Filled | None = Field(
+        default=None, description="The kubeconfig context; else the current one."
+    )
+    kubernetes_namespace: Filled | None = Field(
+        default=None, description="Where pods are made; else the context's namespace."
+    )
+    kubernetes_pull_policy: Annotated[Literal["always", "ifnotpresent", "never"], Lower] = Field(
+        default="ifnotpresent", description="The pods' imagePullPolicy."
+    )
+    kubernetes_image: Filled | None = Field(
+        default=None, description="mdtest's own image, by the name that the cluster pulls it by."
+    )
+    results_dir: Filled = Field(default=".mdtest", description="Where runs and history are kept.")
+    agents: dict[Annotated[Name, Lower], AgentDefinition] = Field(
+        default_factory=dict, description="Agents of your own, by name."
+    )

@@ -1,0 +1,194 @@
+"""One markdown file, read into a frozen spec."""
+
+import hashlib
+import os
+import posixpath
+import re
+import unicodedata
+from dataclasses import dataclass
+from pathlib import Path
+
+from mdtest.errors import UsageError
+from mdtest.events import Category
+from mdtest.specs import frontmatter
+from mdtest.specs.project import Project, overlay, with_dockerfiles
+from mdtest.specs.reading import read_text
+from mdtest.specs.settings import FrontMatter, Settings
+from mdtest.specs.validate import plain_key, unknown_key, validate
+from mdtest.specs.workdir import PROOFS_FOLDER, STATUS_FILE
+from mdtest.text import encodable, one_line
+
+_HEADING = re.compile(r"#{1,6}[ \t]+(\S.*)|(\S.*)\n={3,}")
+_STATUS_NAME = re.compile(r"[\w./~$-]{0,200}test[-_]status\.json")
+_KEYS = frozenset(FrontMatter.model_fields) | frozenset(Settings.model_fields)
+
+
+@dataclass(frozen=True, slots=True)
+class Spec:
+    path: str
+    """Its identity: the path from the workdir, with forward slashes."""
+    file: str
+    """The absolute path."""
+    text: str
+    """What the agent reads: the file less its front matter."""
+    name: str
+    category: Category
+    tags: tuple[str, ...]
+    skip: str | None
+    depends: tuple[str, ...]
+    """Identities, in the order written."""
+    docker: bool
+    settings: Settings
+    """The project's, with this spec's front matter between the settings file and the flags."""
+    front_matter: FrontMatter
+    lines: dict[str, int]
+    warnings: tuple[str, ...]
+
+    @property
+    def slug(self) -> str:
+        return slug_of(self.path)
+
+    @property
+    def soft(self) -> bool:
+        return self.docker or self.settings.isolation == "soft"
+
+    @property
+    def uses_proofs(self) -> bool:
+        return self.settings.proof != "off" and not self.soft
+
+    @property
+    def text_hash(self) -> str:
+        """Blind to encoding, line ends, trailing spaces and front matter."""
+        lines = unicodedata.normalize("NFC", self.text).split("\n")
+        normal = "\n".join(line.rstrip() for line in lines)
+        return "sha256:" + hashlib.sha256(normal.encode()).hexdigest()
+
+    @property
+    def proof_path(self) -> str:
+        """Where its proof is stored, from the workdir."""
+        folder, name = posixpath.split(self.path)
+        stem, suffix = posixpath.splitext(name)
+        if suffix != ".md":
+            # a.markdown must not share the proof of a.md.
+            siblings = os.listdir(os.path.dirname(self.file))
+            twins = [other for other in siblings if posixpath.splitext(other)[0] == stem]
+            stem = name if any(is_markdown(twin) and twin != name for twin in twins) else stem
+        return posixpath.join(folder, PROOFS_FOLDER, f"{stem}.md")
+
+    def where(self, key: str) -> str:
+        """The file and line of a front matter key, for messages."""
+        return f"{self.path}:{self.lines.get(key, 1)}"
+
+
+def is_markdown(name: str) -> bool:
+    return name.lower().endswith((".md", ".markdown"))
+
+
+def slug_of(identity: str) -> str:
+    """A folder name that is readable and, by its hash, that of no other spec."""
+    letters = unicodedata.normalize("NFKD", posixpath.splitext(identity)[0])
+    words = re.sub(r"[^a-z0-9]+", "-", letters.encode("ascii", "ignore").decode().lower())
+    digest = hashlib.sha256(identity.encode()).hexdigest()[:10]
+    return f"{words[-60:].strip('-') or 'spec'}-{digest}"
+
+
+def load_spec(project: Project, path: str) -> Spec:
+    """Read the spec whose identity is `path`. Raises UsageError with all of its problems."""
+    if encodable(path) != path:
+        raise UsageError(f"{encodable(path)}:1: the file's name is not UTF-8; rename it")
+    file = os.path.join(project.workdir, path)
+    if os.path.islink(file) and project.relative(os.path.realpath(file)) is None:
+        raise UsageError(f"{path}:1: links to a file outside the workdir; copy the file here")
+    document = frontmatter.split(read_text(file, path), path, _KEYS)
+
+    def locate(key: str) -> str:
+        return f"{path}:{document.lines.get(key, 1)}"
+
+    values = {plain_key(key): value for key, value in document.values.items()}
+    warnings = [
+        f"{locate(key)}: {unknown_key(key, FrontMatter)}"
+        for key in values
+        if key not in FrontMatter.model_fields
+    ]
+    given = {
+        key: value
+        for key, value in values.items()
+        if key in FrontMatter.model_fields and value not in ("", "~", "null")
+    }
+    empty = () if _has_words(document.body) else (f"{path}:1: the spec is empty; say what to test",)
+    try:
+        matter = validate(FrontMatter, given, locate)
+    except UsageError as error:
+        raise UsageError(*error.problems, *empty) from None
+    if empty:
+        raise UsageError(*empty)
+    if matter.image or matter.services:
+        bases = [project.workdir, Path(file).parent]
+        where = locate("image" if matter.image else "services")
+        matter = with_dockerfiles(matter, bases, project.workdir, where)
+    held, refusals = _held_to(project.settings, matter)
+    warnings += [f"{locate(key)}: {message}" for key, message in refusals.items()]
+    warnings += _other_status_files(project, path, document)
+    return Spec(
+        path=path,
+        file=file,
+        text=document.body,
+        name=one_line(matter.name or _title(document.body) or Path(path).stem),
+        category=matter.category or _category_of(path),
+        tags=matter.tags,
+        skip="marked skip" if matter.skip is True else matter.skip or None,
+        depends=tuple(dict.fromkeys(_beside(path, other) for other in matter.depends)),
+        docker=matter.docker,
+        settings=overlay(overlay(project.settings, held), project.flags),
+        front_matter=matter,
+        lines=document.lines,
+        warnings=tuple(warnings),
+    )
+
+
+def _held_to(settings: Settings, matter: FrontMatter) -> tuple[FrontMatter, dict[str, str]]:
+    """A spec may tighten `proof` and `max_cost`, never loosen them."""
+    refusals = {}
+    if settings.proof == "require" != matter.proof and "proof" in matter.model_fields_set:
+        refusals["proof"] = 'the settings say proof = "require", which a spec cannot loosen'
+    if settings.max_cost is not None and (matter.max_cost or 0) > settings.max_cost:
+        refusals["max_cost"] = (
+            f"the settings' max_cost of {settings.max_cost:g} is the most allowed"
+        )
+    if refusals:
+        matter = matter.model_copy(update={key: getattr(settings, key) for key in refusals})
+    return matter, refusals
+
+
+def _has_words(text: str) -> bool:
+    return any(character.isalnum() for character in text)
+
+
+def _title(text: str) -> str | None:
+    heading = _HEADING.match(text[:1000])
+    return re.sub(r" #+$", "", heading[1] or heading[2]) if heading else None
+
+
+def _category_of(path: str) -> Category:
+    *folders, name = path.lower().split("/")
+    named = name.endswith((".integration.md", ".integration.markdown"))
+    return "integration" if named or "integration" in folders else "unit"
+
+
+def _beside(path: str, other: str) -> str:
+    return posixpath.normpath(posixpath.join(posixpath.dirname(path), other.replace("\\", "/")))
+
+
+def _other_status_files(project: Project, path: str, document: frontmatter.Document) -> list[str]:
+    ours = (STATUS_FILE, f"./{STATUS_FILE}", f"{project.workdir}/{STATUS_FILE}")
+    if "status.json" not in document.body:
+        return []
+    for number, line in enumerate(document.body.split("\n"), document.body_line):
+        if "status.json" in line:
+            for name in _STATUS_NAME.findall(line.replace(ours[2], STATUS_FILE)[:10_000]):
+                if name not in ours:
+                    return [
+                        f"{path}:{number}: names the status file {name}, but mdtest reads only "
+                        f"{STATUS_FILE} in the workdir and tells the agent so; remove the mention"
+                    ]
+    return []

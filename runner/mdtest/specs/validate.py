@@ -1,0 +1,90 @@
+"""Checking a table of values against a model, with errors that a person can act on."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+from pydantic_core import ErrorDetails
+
+from mdtest.errors import UsageError
+from mdtest.specs.settings import AgentDefinition, FrontMatter, Service, Settings
+from mdtest.text import one_line, suggest
+
+Model = TypeVar("Model", bound=BaseModel)
+Locate = Callable[[str], str]
+"""From a top-level key to where it is written, such as `specs/login.md:3`."""
+
+_NAMED_TABLES: dict[str, type[BaseModel]] = {"services": Service, "agents": AgentDefinition}
+_REMEDIES = {
+    "int": "is not a whole number; write one such as 2",
+    "float": "is not a number; write one such as 1.5",
+    "bool": "is neither true nor false; write one of the two",
+    "string_pattern": "is not a usable name; use letters, digits, dots and dashes",
+    "string_too_short": "is empty; give it a value or remove it",
+    "string": "is not plain text; put it in quotes",
+    "tuple": "is not a list; write one string or a list of strings",
+    "dict": "is not a table; write its entries as names with values",
+    "model": "is not a table; write its entries as names with values",
+}
+
+
+def plain_key(key: str) -> str:
+    return key.strip().lower().replace("-", "_").replace(" ", "_")
+
+
+def validate(model: type[Model], values: Mapping[str, object], locate: Locate) -> Model:
+    """Raises UsageError with every problem at once."""
+    try:
+        return model.model_validate(_plain_keys(values, locate))
+    except ValidationError as error:
+        problems = (_explain(model, detail, locate) for detail in error.errors())
+        raise UsageError(*dict.fromkeys(problems)) from None
+
+
+def unknown_key(key: str, model: type[BaseModel]) -> str:
+    if model is FrontMatter and key in Settings.model_fields:
+        return f'"{key}" is a setting of the whole project; move it to mdtest.toml'
+    if model is Settings and key in FrontMatter.model_fields:
+        return f'"{key}" belongs to one spec; move it to that spec\'s front matter'
+    known = list(model.model_fields)
+    return f'unknown key "{one_line(key, 60)}"' + (suggest(key, known) or "; remove it")
+
+
+def _plain_keys(values: Mapping[str, object], locate: Locate) -> dict[str, object]:
+    plain: dict[str, object] = {}
+    for written, value in values.items():
+        key = plain_key(str(written))
+        if key in plain:
+            raise UsageError(f'{locate(key)}: "{key}" is given twice; keep one')
+        if key in _NAMED_TABLES and isinstance(value, Mapping):
+            value = {
+                name: {plain_key(str(k)): v for k, v in table.items()}
+                if isinstance(table, Mapping)
+                else table
+                for name, table in value.items()
+            }
+        plain[key] = value
+    return plain
+
+
+def _explain(model: type[BaseModel], detail: ErrorDetails, locate: Locate) -> str:
+    # A location also holds list positions and the members of unions, which nobody wrote.
+    top = str(detail["loc"][0])
+    depth = 3 if top in _NAMED_TABLES else 2 if top == "env" else 1
+    path = [str(part) for part in detail["loc"][:depth] if part != "[key]"]
+    where, key, kind = locate(top), one_line(".".join(path)), detail["type"]
+    if kind == "extra_forbidden":
+        return f"{where}: {unknown_key(path[-1], _NAMED_TABLES[top] if path[1:] else model)}"
+    if kind == "missing":
+        return f"{where}: {key} is missing; add it"
+    context = detail.get("ctx", {})
+    if kind == "value_error":
+        cause = str(context["error"])
+    elif kind == "literal_error":
+        cause = f"is not a choice; write {context['expected']}"
+    else:
+        fallback = "is out of range; it " + detail["msg"].partition(" ")[2]
+        cause = next(
+            (text for start, text in _REMEDIES.items() if kind.startswith(start)), fallback
+        )
+    return f'{where}: {key} "{one_line(str(detail["input"]), 60)}" {cause}'
