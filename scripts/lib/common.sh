@@ -29,3 +29,15 @@ apt_install() {
     apt-get install -y --no-install-recommends -o DPkg::Lock::Timeout=120 "$@" ||
     die "apt-get could not install $*"
 }
+
+forget_credentials() {
+  local name
+  for name in $(compgen -e); do
+    case $name in ANTHROPIC_* | CLAUDE_* | OPENAI_* | CODEX_*) unset "$name" ;; esac
+  done
+}
+
+# The comment at the top of the running script.
+usage() { sed -n '2,/^set /s/^# \{0,1\}//p' "$script"; }
+
+script=$(cd "$(dirname "$0")" && pwd)/${0##*/}

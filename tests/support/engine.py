@@ -71,3 +71,7 @@ def remove(things):
                 thing.remove()
             else:
                 thing.remove(force=True)
+
+
+if __name__ == "__main__":
+    print(python_image(connect()), default_image("claude-code"), default_image("codex"))
