@@ -1,0 +1,116 @@
+"""What a run knows of earlier ones, and what it leaves for later ones."""
+
+import os
+import threading
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from mdtest.errors import MdtestError
+from mdtest.events import Listener, Notice, ResultsFolder, RunFolder
+from mdtest.plan.checksum import Basis, Checksums
+from mdtest.specs.project import Project
+from mdtest.specs.spec import Spec
+from mdtest.specs.tree import Tree
+from mdtest.store.history import History
+from mdtest.store.key import checksum_key
+
+
+@dataclass(frozen=True)
+class Recall:
+    unchanged: bool
+    """The spec passed the last time that it ran, with this very checksum."""
+    env: dict[str, str]
+    basis: Basis
+
+
+class Memory:
+    """One a run, safe to share between threads. Trouble with the store is only a warning.
+
+    `always` is --changed. It needs the history, so one of a newer version raises UsageError.
+    """
+
+    def __init__(
+        self, project: Project, tree: Callable[[], Tree], emit: Listener, *, always: bool
+    ) -> None:
+        self._project, self._tree, self._emit, self._always = project, tree, emit, always
+        self._results = ResultsFolder(project.results_dir)
+        self._history = History(self._results, self._warn)
+        self._lock = threading.RLock()
+        self._warned: set[str] = set()
+        self._made: Checksums | None = None
+        self._stored: dict[str, str] | None = None
+        self._own: dict[str, str | None] = {}
+        """What this run has learnt, which the history does not hold yet."""
+        if always:
+            self._history.refuse_newer()
+
+    def recall(self, spec: Spec, env: Mapping[str, str], image_id: Callable[[], str]) -> Recall:
+        """Before a spec's first attempt. `env` is the environment that the project declares."""
+        basis = self._checksums.take(spec, env, image_id())
+        checksum = basis.checksum
+        matters = self._always or bool(spec.settings.inputs)
+        with self._lock:
+            unchanged = matters and checksum is not None and checksum == self._last_success(spec)
+            if not (unchanged and self._always):
+                self._own[spec.path] = None  # until it passes again
+        told = {}
+        if spec.settings.inputs and checksum:
+            told["MDTEST_CHECKSUM"] = checksum
+            told["MDTEST_CHECKSUM_CHANGED"] = "false" if unchanged else "true"
+        return Recall(unchanged, told, basis)
+
+    def confirm(self, recall: Recall, *, stored_proof: bool = True) -> str | None:
+        """After a success: the checksum to remember, or None if an input changed meanwhile.
+
+        The spec's proof may differ from before only if the run itself has stored it.
+        """
+        before = recall.basis
+        if before.checksum is None:
+            return None
+        after = self._checksums.retake(before)
+        if (after.named, after.rest) != (before.named, before.rest):
+            return None
+        if after.proof != before.proof and not stored_proof:
+            return None
+        with self._lock:
+            self._own[before.spec.path] = after.checksum
+        return after.checksum
+
+    def ingest(self, folder: RunFolder) -> None:
+        if self._made is not None:
+            self._made.save()
+        try:
+            self._history.ingest(folder)
+        except MdtestError as error:
+            self._warn(str(error))
+
+    @property
+    def _checksums(self) -> Checksums:
+        with self._lock:
+            if self._made is None:
+                self._made = Checksums(self._project, self._tree, self._key(), always=self._always)
+            return self._made
+
+    def _key(self) -> bytes:
+        try:
+            return checksum_key(self._results)
+        except OSError as error:
+            self._warn(
+                f"{error.filename or self._results.path}: cannot be used ({error.strerror}), so "
+                "every spec counts as changed; check its permissions"
+            )
+            return os.urandom(32)
+
+    def _last_success(self, spec: Spec) -> str | None:
+        if self._stored is None:
+            self._stored = {}
+            try:
+                self._stored = self._history.passing_checksums()
+            except MdtestError as error:
+                self._warn(str(error))
+        return self._own.get(spec.path, self._stored.get(spec.path))
+
+    def _warn(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            self._emit(Notice(level="warning", message=message))

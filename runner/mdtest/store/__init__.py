@@ -1,0 +1,1 @@
+"""What mdtest keeps between runs: the history, its key, and a cache that is safe to delete."""

@@ -1,0 +1,213 @@
+"""The history: one row a result, in one SQLite file that can be rebuilt from the run folders."""
+
+import fcntl
+import os
+import sqlite3
+from collections.abc import Callable
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+from mdtest.errors import MdtestError, UsageError
+from mdtest.events import FileEnd, Plan, ResultsFolder, RunFolder, Summary, new_run_id
+from mdtest.store.database import connected, is_damage, transaction, version_of
+from mdtest.store.liveness import is_live
+
+VERSION = 1
+_SCHEMA = (
+    # log_size is null once a run is known to be complete.
+    "CREATE TABLE runs (id TEXT PRIMARY KEY, log_size INTEGER)",
+    """CREATE TABLE results (
+        run TEXT NOT NULL, spec TEXT NOT NULL, at TEXT NOT NULL, status TEXT NOT NULL,
+        reason TEXT, flaky INTEGER NOT NULL, duration_ms INTEGER NOT NULL, cost_usd REAL,
+        checksum TEXT
+    )""",
+    "CREATE INDEX results_by_spec ON results (spec, at)",
+    "CREATE INDEX results_by_run ON results (run)",
+    f"PRAGMA user_version = {VERSION}",
+)
+_RAN = "status IN ('success', 'failure', 'error')"
+
+Answer = TypeVar("Answer")
+
+
+class StoreError(MdtestError):
+    """The history cannot be used just now."""
+
+
+class Outcome(NamedTuple):
+    spec: str
+    at: str
+    status: str
+    reason: str | None = None
+    flaky: bool = False
+    duration_ms: int = 0
+    cost_usd: float | None = 0.0
+    checksum: str | None = None
+
+
+class History:
+    """Every call first takes in the runs that ended without being ingested, such as killed ones.
+
+    Raises UsageError for a file of a newer version, and StoreError for any other trouble.
+    """
+
+    def __init__(self, results: ResultsFolder, warn: Callable[[str], None]) -> None:
+        self._results, self._warn = results, warn
+        self._path = results.path / "history.db"
+
+    def ingest(self, run: RunFolder) -> None:
+        """Record a run that has all of its results. Doing so again changes nothing."""
+        self._use(lambda database: _ingest(database, run, complete=True))
+
+    def refuse_newer(self) -> None:
+        """Check only the version, before anything runs."""
+        if self._path.exists():
+            with suppress(sqlite3.Error), connected(self._path, wait_seconds=30) as database:
+                self._version(database)
+
+    def catch_up(self) -> None:
+        self._use(lambda _: None)
+
+    def passing_checksums(self) -> dict[str, str]:
+        """By spec, for those that passed the last time that they ran."""
+        last = self._latest(_RAN).values()
+        return {row.spec: row.checksum for row in last if row.status == "success" and row.checksum}
+
+    def passed_last(self) -> dict[str, bool]:
+        """By spec, whether it passed the last time that a run meant to run it."""
+        last = self._latest("coalesce(reason, '') NOT IN ('skip', 'unchanged')")
+        return {spec: row.status == "success" for spec, row in last.items()}
+
+    def outcomes(self) -> list[Outcome]:
+        """Of every spec that ran, oldest first."""
+        return self._select(f"{_RAN} ORDER BY at, rowid")
+
+    def _latest(self, condition: str) -> dict[str, Outcome]:
+        newest = f"""SELECT rowid FROM results WHERE spec = known.spec AND {condition}
+            ORDER BY at DESC, rowid DESC LIMIT 1"""
+        specs = "SELECT DISTINCT spec FROM results"
+        rows = self._select(f"rowid IN (SELECT ({newest}) FROM ({specs}) AS known)")
+        return {row.spec: row for row in rows}
+
+    def _select(self, condition: str) -> list[Outcome]:
+        if not self._path.exists() and not self._results.runs():
+            return []
+        query = f"SELECT {', '.join(Outcome._fields)} FROM results WHERE {condition}"
+        return self._use(lambda database: [Outcome(*row) for row in database.execute(query)])
+
+    def _use(self, action: Callable[[sqlite3.Connection], Answer]) -> Answer:
+        try:
+            self._results.prepare()
+            inode = self._inode()
+            try:
+                return self._attempt(action)
+            except sqlite3.Error as error:
+                if not is_damage(error):
+                    raise
+                self._set_aside(inode, error)
+            return self._attempt(action)
+        except (sqlite3.Error, OSError) as error:
+            cause = getattr(error, "strerror", None) or error
+            raise StoreError(
+                f"{self._path}: cannot be used ({cause}); check its permissions and the free space"
+            ) from None
+
+    def _attempt(self, action: Callable[[sqlite3.Connection], Answer]) -> Answer:
+        with connected(self._path, wait_seconds=30) as database:
+            if self._version(database) < VERSION:
+                _create(database)
+            known = dict(database.execute("SELECT id, log_size FROM runs"))
+            for run in sorted(self._results.runs(), key=lambda run: run.path.name):
+                # Another version's log, or one that is being pruned, must not block the rest.
+                with suppress(UsageError, FileNotFoundError):
+                    size = known.get(run.path.name, -1)
+                    if size not in (None, run.events_file.stat().st_size) and not is_live(run):
+                        _ingest(database, run, complete=False)
+            return action(database)
+
+    def _version(self, database: sqlite3.Connection) -> int:
+        if (version := version_of(database)) > VERSION:
+            raise UsageError(
+                f"{self._path}: written by a newer mdtest (version {version} of the history, "
+                f"and this one reads {VERSION}); upgrade mdtest, or use another --results-dir"
+            )
+        return version
+
+    def _inode(self) -> int | None:
+        return self._path.stat().st_ino if self._path.exists() else None
+
+    def _set_aside(self, inode: int | None, error: sqlite3.Error) -> None:
+        aside = self._path.with_name(f"history.db.damaged-{new_run_id()}")
+        folder = os.open(self._results.path, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_EX)
+            if inode is None or inode != self._inode():
+                return  # another run has just done this
+            self._path.with_name("history.db-journal").unlink(missing_ok=True)
+            self._path.rename(aside)
+        finally:
+            os.close(folder)
+        self._warn(
+            f"{self._path}: damaged ({error}); set aside as {aside.name} "
+            "and rebuilt from the run folders"
+        )
+
+
+def _create(database: sqlite3.Connection) -> None:
+    with transaction(database):
+        if version_of(database) < VERSION:  # else another run got here first
+            for statement in _SCHEMA:
+                database.execute(statement)
+
+
+def _ingest(database: sqlite3.Connection, run: RunFolder, *, complete: bool) -> None:
+    name, size = run.path.name, run.events_file.stat().st_size
+    outcomes, summarized = _read(run)
+    with transaction(database):
+        known = database.execute("SELECT log_size FROM runs WHERE id = ?", (name,)).fetchone()
+        if known == (None,):
+            return
+        database.execute(
+            "INSERT OR REPLACE INTO runs VALUES (?, ?)",
+            (name, None if complete or summarized else size),
+        )
+        database.execute("DELETE FROM results WHERE run = ?", (name,))
+        database.executemany(
+            "INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
+            ((name, *outcome) for outcome in outcomes),
+        )
+
+
+def _read(run: RunFolder) -> tuple[list[Outcome], bool]:
+    """The results that a run itself produced, and whether it got to its summary."""
+    outcomes: list[Outcome] = []
+    unfinished: dict[str, Outcome] = {}
+    summarized = False
+    for event in run.events():
+        if isinstance(event, Plan):
+            if event.dry_run:
+                return [], True
+            unfinished = {
+                spec.test_file: Outcome(spec.test_file, event.timestamp, "skipped", "stopped")
+                for spec in event.specs
+                if spec.skip is None
+            }
+        elif isinstance(event, FileEnd):
+            result = event.result
+            unfinished.pop(result.test_file, None)
+            if event.carried_from is None:
+                outcomes.append(
+                    Outcome(
+                        spec=result.test_file,
+                        at=event.timestamp,
+                        status=result.status,
+                        reason=result.reason,
+                        flaky=result.flaky,
+                        duration_ms=result.duration_ms,
+                        cost_usd=result.cost_usd,
+                        checksum=result.checksum,
+                    )
+                )
+        elif isinstance(event, Summary):
+            summarized = True
+    return [*outcomes, *unfinished.values()], summarized
