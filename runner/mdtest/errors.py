@@ -45,8 +45,9 @@ class SandboxError(MdtestError):
 class ServiceError(SandboxError):
     """A service did not become ready."""
 
-    def __init__(self, message: str, logs: dict[str, bytes]) -> None:
+    def __init__(self, message: str, logs: dict[str, bytes], service: str) -> None:
         super().__init__(message)
+        self.service = service
         self.logs = logs
         """The end of each service's output, by name."""
 

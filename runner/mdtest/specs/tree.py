@@ -14,6 +14,7 @@ from pathlib import Path
 from mdtest.git import git
 from mdtest.specs.globs import Globs
 from mdtest.specs.project import Project
+from mdtest.specs.spec import is_markdown
 from mdtest.specs.workdir import PROOF_FILE, PROOFS_FOLDER, STATUS_FILE
 
 CACHES = frozenset(
@@ -61,10 +62,15 @@ class Tree:
 
     def ignores(self, path: str) -> bool:
         """Whether a file is a cache, or one that git ignores and does not track."""
-        if not CACHES.isdisjoint(path.split("/")) or path in self._always_hidden:
+        if not CACHES.isdisjoint(path.split("/")) or self.is_mdtests(path):
             return True
         return self._matches_rules(path) and path not in self._tracked
 
+    def is_mdtests(self, path: str) -> bool:
+        """Whether it is the status file, the proof file, or in the results folder."""
+        return any(f"{path}/".startswith(f"{own}/") for own in self._always_hidden)
+
+    @cached_property
     def ignored_folders(self) -> list[str]:
         """Folders in which no change can count, so that nobody need read them."""
         ignored: list[str] = sorted(self._always_hidden)
@@ -92,6 +98,9 @@ class Tree:
                     self._folders.append(path + "/")
                 elif name == ".gitignore":
                     self._ignore_files[folder] = _read(Path(entry.path))
+                elif is_markdown(name) and "node_modules" not in folder:
+                    # A proof may be stored beside it while the run goes on.
+                    hidden.add(folder + PROOFS_FOLDER)
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
         try:

@@ -1,0 +1,12 @@
+# Read first by the shell that runs a proof. Descriptor 97 is its original stdout.
+__mdtest_count_ooms
+__mdtest_first_ooms=$__mdtest_ooms
+
+# Ends a step with its secret, its exit status and the OOM kills so far, and keeps $? as it was.
+__mdtest_end() {
+  local code=$?
+  __mdtest_count_ooms
+  builtin printf '\036%s%s %d %d\n' "$1" "$2" "$code" \
+    "$((__mdtest_ooms - __mdtest_first_ooms))" >&97
+  return "$code"
+}

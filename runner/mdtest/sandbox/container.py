@@ -1,0 +1,62 @@
+"""What every real back end shares: a sandbox made of a shell inside and a keeper outside."""
+
+from collections.abc import Generator, Mapping, Sequence
+
+from mdtest.sandbox.keeper import Keeper
+from mdtest.sandbox.seam import Change, Command, Context, Exit, File, OnOutput, Step
+from mdtest.sandbox.shell import Shell
+from mdtest.specs.globs import Globs
+from mdtest.specs.tree import CACHES
+
+_DIFFED_FILES = 500
+_DIFF_CHARACTERS = 1024**2
+
+
+class ContainerSandbox:
+    """A back end adds `service_logs`, `keep_as_base` and `close`."""
+
+    def __init__(
+        self, context: Context, shell: Shell, keeper: Keeper, view: str, *, layered: bool
+    ) -> None:
+        self._context, self._shell, self._keeper, self._view = context, shell, keeper, view
+        self._layered = layered
+
+    def run(self, command: Command, on_output: OnOutput) -> Exit:
+        return self._shell.run(command, on_output)
+
+    def session(
+        self, commands: Sequence[str], env: Mapping[str, str], timeout: float
+    ) -> Generator[Step, None, None]:
+        return self._shell.session(commands, env, timeout)
+
+    def mark(self) -> None:
+        # Without layers every file must be read, so it pays to know which folders cannot count.
+        ignored = [] if self._layered else self._context.tree().ignored_folders
+        self._keeper.call("mark", view=self._view, skip_names=sorted(CACHES), skip_paths=ignored)
+
+    def changes(self) -> list[Change]:
+        tree = self._context.tree()
+        found = [c for c in self._keeper.call("changes", view=self._view) if not tree.ignores(c[0])]
+        if not found:
+            return []
+        # Changes to the project's own files matter most, so they get their diffs first.
+        paths = [path for path, _ in sorted(found, key=lambda c: c[1] == "added")[:_DIFFED_FILES]]
+        texts = self._keeper.call("diffs", view=self._view, paths=paths, budget=_DIFF_CHARACTERS)
+        diffs = dict(zip(paths, texts, strict=True))
+        return [Change(path, kind, diffs.get(path, "")) for path, kind in found]
+
+    def written(self, name: str, limit: int) -> File:
+        return self._read("written", name, limit)
+
+    def find(self, globs: Globs) -> list[str]:
+        patterns = [regex.pattern for regex, include in globs.rules if include]
+        paths = self._keeper.call("find", view=self._view, patterns=patterns)
+        tree = self._context.tree()
+        return [path for path in paths if globs.match(path) and not tree.is_mdtests(path)]
+
+    def read(self, path: str, limit: int) -> File:
+        return self._read("workspace", path, limit)
+
+    def _read(self, where: str, path: str, limit: int) -> File:
+        answer = self._keeper.call("read", view=self._view, where=where, path=path, limit=limit)
+        return File("file", answer) if isinstance(answer, bytes) else File(answer)

@@ -1,0 +1,1 @@
+"""The Docker back end: the only package that imports the Docker SDK."""

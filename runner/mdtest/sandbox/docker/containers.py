@@ -1,0 +1,129 @@
+"""Starting containers that are confined, and that cannot outlive the runner."""
+
+import os
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from mdtest.errors import SandboxError
+from mdtest.sandbox.docker.engine import Connection, Engine, RefusedError, translated
+from mdtest.sandbox.docker.sweep import ROLE, SESSION, Labels
+from mdtest.specs.settings import Settings
+
+Mount = dict[str, object]
+NOBODY = "65534:65534"
+
+
+@dataclass(frozen=True)
+class Container:
+    name: str
+    connection: Connection
+    """To its first process. Closing it closes that process's stdin."""
+
+
+class Containers:
+    def __init__(self, engine: Engine, labels: Labels, settings: Settings) -> None:
+        self.engine, self.labels, self._settings = engine, labels, settings
+
+    def name(self, hint: str) -> str:
+        return f"mdtest-{hint[:60]}-{os.urandom(4).hex()}"
+
+    def start(
+        self,
+        role: str,
+        image: str,
+        argv: Sequence[str] | None,
+        *,
+        hint: str = "",
+        host: dict[str, object] | None = None,
+        networks: Sequence[str] = (),
+        **config: object,
+    ) -> Container:
+        """`config` and `host` are in the engine's own terms. `argv` replaces the entry point."""
+        name = self.name(hint or role)
+        body: dict[str, Any] = {
+            "Image": image,
+            "Labels": {**self.labels, ROLE: role},
+            "OpenStdin": True,
+            "StdinOnce": True,
+            "AttachStdin": True,
+            "Healthcheck": {"Test": ["NONE"]},
+            **({"Entrypoint": list(argv), "Cmd": []} if argv else {}),
+            **config,
+            "HostConfig": {
+                "AutoRemove": True,
+                "NetworkMode": "none",
+                "CapDrop": ["ALL"],
+                "SecurityOpt": ["no-new-privileges"],
+                "LogConfig": {"Type": "none"},
+                **(host or {}),
+            },
+        }
+        api, connection = self.engine.api, None
+        try:
+            with translated("start a container"):
+                api.create_container_from_config(body, name)
+                for network in networks:
+                    api.connect_container_to_network(name, network)
+                connection = self.engine.attach(name)
+                api.start(name)
+        except BaseException:
+            if connection:
+                connection.close()
+            with suppress(SandboxError):
+                self.engine.remove(name)
+            raise
+        return Container(name, connection)
+
+    def output_of(self, image: str, argv: Sequence[str]) -> str:
+        """Run a short command with no network and no files."""
+        container = self.start("probe", image, argv, User=NOBODY, WorkingDir="/")
+        output, deadline = b"", time.monotonic() + 60
+        try:
+            with suppress(EOFError):
+                while time.monotonic() < deadline and len(output) < 10_000:
+                    output += (container.connection.receive() or ("", b""))[1]
+        finally:
+            self.end(container)
+        return output.decode(errors="replace")
+
+    def end(self, container: Container) -> None:
+        container.connection.close()
+        with suppress(SandboxError):  # the run's last sweep tries again
+            self.engine.remove(container.name)
+
+    def limits(self) -> dict[str, object]:
+        settings, info = self._settings, self.engine.info
+        limits: dict[str, object] = {"Memory": settings.memory, "MemorySwap": settings.memory}
+        if info.get("CpuCfsQuota"):
+            limits["NanoCpus"] = int(min(settings.cpus, info["NCPU"]) * 1e9)
+        return limits | {"PidsLimit": settings.pids}
+
+    def new_volume(self, purpose: str) -> tuple[str, str]:
+        """Its name, and its folder on the engine's host."""
+        name = f"mdtest-{purpose}-{self.labels[SESSION]}"
+        with translated("make a volume"):
+            return name, self.engine.api.create_volume(name, labels=self.labels)["Mountpoint"]
+
+    def mounted(self, target: str, *, kind: str, device: str, options: str) -> Mount:
+        """A volume that is a mount. It has no name, so it comes and goes with its container."""
+        driver = {"Name": "local", "Options": {"type": kind, "device": device, "o": options}}
+        return {
+            "Type": "volume",
+            "Target": target,
+            "VolumeOptions": {"NoCopy": True, "Labels": self.labels, "DriverConfig": driver},
+        }
+
+
+def bind(source: str, target: str, *, read_only: bool = False) -> Mount:
+    return {"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only}
+
+
+def volume(name: str, target: str, *, read_only: bool = False) -> Mount:
+    return {"Type": "volume", "Source": name, "Target": target, "ReadOnly": read_only}
+
+
+def is_about_mounts(error: RefusedError) -> bool:
+    return "mount" in error.said.lower()

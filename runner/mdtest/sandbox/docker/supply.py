@@ -1,0 +1,106 @@
+"""Which image a sandbox gets, and how an agent gets into one that has none. Each once a run."""
+
+from mdtest.errors import SandboxError
+from mdtest.sandbox.docker.containers import Containers, Mount, volume
+from mdtest.sandbox.docker.engine import RefusedError, translated
+from mdtest.sandbox.docker.images import DEFAULT_VARIANT, KEEPER_VARIANT, Images, own_tag
+from mdtest.sandbox.once import Once
+from mdtest.sandbox.seam import AGENT_FOLDER, Context, Request, Tool
+from mdtest.sandbox.shell import BASH
+from mdtest.specs.project import is_dockerfile
+
+_HAS_AGENT = """
+if type -P "$1" >/dev/null; then echo has-agent
+elif compgen -G '/lib*/ld-linux*' >/dev/null; then echo has-glibc; fi
+"""
+_CAN_KEEP = """
+python3 -I -S -c 'import sys, difflib, hashlib, json; sys.exit(sys.version_info < (3, 8))' &&
+tar --version | grep -q GNU && cp --version >/dev/null && echo can-keep
+"""
+
+
+class Supply:
+    def __init__(self, context: Context, containers: Containers, once: Once) -> None:
+        self._context, self._containers, self._once = context, containers, once
+        self._images = Images(containers.engine, context.emit)
+
+    def image(self, image: str | None, tool: Tool | None = None) -> str:
+        if image is None:
+            return self._own(tool.name if tool else DEFAULT_VARIANT)
+        if is_dockerfile(image):
+            tree = self._context.tree
+            return self._once.get(image, lambda: self._images.from_project(image, tree()))
+        return self._once.get(image, lambda: self._images.named(image))
+
+    def agent_mounts(self, request: Request) -> list[Mount]:
+        tool, image = request.tool, request.image
+        if not (tool and image and request.needs_tool):
+            return []
+        if self._once.get(("probe", image, tool), lambda: self._has_agent(image, tool)):
+            return []
+        name = self._once.get(("volume", tool), lambda: self._agent_volume(tool))
+        return [volume(name, AGENT_FOLDER, read_only=True)]
+
+    def keeper_image(self, tool: Tool | None = None) -> str:
+        """The keeper sees the whole workdir, so a spec's own choice of image is never used."""
+        return self._once.get(("keeper",), lambda: self._pick_keeper_image(tool))
+
+    def _own(self, variant: str) -> str:
+        return self._once.get(("own", variant), lambda: self._images.own(variant))
+
+    def _pick_keeper_image(self, tool: Tool | None) -> str:
+        for variant in (tool.name if tool else DEFAULT_VARIANT, DEFAULT_VARIANT, KEEPER_VARIANT):
+            if found := self._images.find(own_tag(variant)):
+                return found
+        # The project's own image saves a build, which an engine with no way out cannot do.
+        named = self._context.project.settings.image
+        if named and not is_dockerfile(named):
+            image = self.image(named)
+            if "can-keep" in self._probe(named, image, _CAN_KEEP):
+                return image
+        return self._own(KEEPER_VARIANT)
+
+    def _has_agent(self, name: str, tool: Tool) -> bool:
+        said = self._probe(name, self.image(name), _HAS_AGENT, tool.program)
+        if "has-agent" not in said and "has-glibc" not in said:
+            raise SandboxError(
+                f'the image "{name}" has neither `{tool.program}` nor the glibc that it needs '
+                "(Alpine has musl); use an image based on Debian, Ubuntu or Fedora, or "
+                "install the agent in it" + (f"\n{said.strip()}" if said.strip() else "")
+            )
+        return "has-agent" in said
+
+    def _probe(self, name: str, image: str, script: str, *arguments: str) -> str:
+        try:
+            return self._containers.output_of(image, (*BASH, script, "bash", *arguments))
+        except RefusedError as error:
+            raise explain_start(error, name) from None
+
+    def _agent_volume(self, tool: Tool) -> str:
+        """The engine fills an empty volume from the image of a container that mounts it."""
+        engine, image = self._containers.engine, self._own(tool.name)
+        name = self._containers.new_volume(tool.name)[0]
+        config = {
+            "Image": image,
+            "Cmd": ["true"],
+            "Labels": self._containers.labels,
+            "HostConfig": {"Mounts": [volume(name, AGENT_FOLDER)], "NetworkMode": "none"},
+        }
+        with translated("copy the agent into a volume"):
+            donor = engine.api.create_container_from_config(config)["Id"]
+        engine.remove(donor)
+        return name
+
+
+def explain_start(error: RefusedError, image: str | None) -> SandboxError:
+    """The engine's refusal to start a sandbox, in terms of what the user can change."""
+    said = error.said.lower()
+    if "executable file not found" in said or ("bash" in said and "no such file" in said):
+        return SandboxError(
+            f'the image "{image}" has no bash on its PATH; use an image that has, or add bash to it'
+        )
+    if "network" in said and "not found" in said:
+        return SandboxError(
+            f"{error}; name one from `docker network ls` with --network, or none for a replay"
+        )
+    return error

@@ -1,0 +1,219 @@
+"""Giving each sandbox its workspace and home folder: an overlay, a copy, or the real folder."""
+
+import os
+import re
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from mdtest.errors import SandboxError
+from mdtest.events import Notice
+from mdtest.sandbox import archive
+from mdtest.sandbox.docker.containers import (
+    Container,
+    Containers,
+    Mount,
+    bind,
+    is_about_mounts,
+    volume,
+)
+from mdtest.sandbox.docker.engine import RefusedError, translated
+from mdtest.sandbox.keeper import COMMAND, Keeper
+from mdtest.sandbox.seam import HOME, Context
+
+# Enough to make and read files of any owner in its own volume. It has no network.
+_KEEPER_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD"]
+
+
+@dataclass(frozen=True)
+class View:
+    name: str
+    method: str
+    mounts: list[Mount]
+    keeper: Keeper
+
+
+class Workspaces:
+    """Owns the run's keeper, and starts another if the engine loses it."""
+
+    def __init__(
+        self, context: Context, containers: Containers, keeper_image: Callable[[], str]
+    ) -> None:
+        self._context, self._containers, self._keeper_image = context, containers, keeper_image
+        self._workdir = str(context.project.workdir)
+        self._lock = threading.Lock()
+        self._running: tuple[Container, Keeper] | None = None
+        self._scratch = self._lower = ""
+        self._prepared: set[str] = set()
+        self._based = False
+        self._sees_workdir = False
+        facts = os.stat(self._workdir)
+        self.owner = (facts.st_uid, facts.st_gid)
+        self.no_overlay: str | None = None
+        """Why private workspaces are copies, if they are."""
+
+    def open(self, workspace: str) -> View:
+        with self._lock:
+            keeper = self._keeper()
+            if workspace == "real" and not self._sees_workdir:
+                raise SandboxError(
+                    f"the Docker engine does not see this machine's {self._workdir}, so soft "
+                    "isolation cannot mount it; use strict isolation, which copies the files, "
+                    "or share the folder with the engine at the same path"
+                )
+            private = "copy" if self.no_overlay else "overlay"
+            work = private if workspace == "private" else workspace
+            if work in ("copy", "overlay") and work not in self._prepared:
+                self._prepare(keeper, work)
+        home = private if self._based and workspace != "empty" else "empty"
+        name = os.urandom(6).hex()
+        keeper.call("open", view=name, work=work, home=home, owner=self.owner)
+        folder, base = f"{self._scratch}/views/{name}", f"{self._scratch}/base"
+        lowers = [f"{base}/work"] * self._based + [f"{self._scratch}/mask", self._lower]
+        mounts = [
+            bind(self._workdir, self._workdir)
+            if work == "real"
+            else self._mount(self._workdir, f"{folder}/work", lowers if work == "overlay" else []),
+            self._mount(HOME, f"{folder}/home", [f"{base}/home"] if home == "overlay" else []),
+        ]
+        return View(name, work, mounts, keeper)
+
+    def give_up_overlays(self, why: str) -> bool:
+        """Whether copies can take over: not once `init` has left its work as a layer."""
+        with self._lock:
+            if not self._based and not self.no_overlay:
+                self.no_overlay = why
+            return self.no_overlay is not None
+
+    def keep(self, view: View) -> None:
+        view.keeper.call("keep", view=view.name)
+        self._based = True
+
+    def close(self) -> None:
+        if self._running:
+            self._containers.end(self._running[0])
+
+    def _mount(self, target: str, folder: str, lowers: list[str]) -> Mount:
+        if not lowers:
+            return self._containers.mounted(target, kind="none", device=folder, options="bind")
+        # userxattr lets the keeper see replaced folders with no privilege; volatile skips syncs.
+        options = (
+            f"lowerdir={':'.join(lowers)},upperdir={folder},workdir={folder}-overlay,"
+            "userxattr,volatile,index=off"
+        )
+        return self._containers.mounted(target, kind="overlay", device="overlay", options=options)
+
+    def _prepare(self, keeper: Keeper, method: str) -> None:
+        tree = self._context.tree()
+        if method == "overlay":
+            keeper.call("mask", paths=tree.hidden)
+        else:
+            message = f"copying the workdir into each sandbox, because {self.no_overlay}"
+            self._context.emit(Notice(level="info", message=message))
+            with archive.pack(tree.workdir, tree.walk(), self.owner) as files:
+                keeper.upload(files, "upload")
+        self._prepared.add(method)
+
+    def _keeper(self) -> Keeper:
+        if self._running and self._running[1].alive:
+            return self._running[1]
+        self.close()
+        self._running = None
+        image = self._keeper_image()
+        scratch, self._scratch = self._containers.new_volume("scratch")
+        self.no_overlay = self.no_overlay or self._obstacle()
+        with _nonce(self._context) as nonce:
+            container = self._start_keeper(image, volume(scratch, "/scratch"))
+            keeper = Keeper(container.connection, self._context.stop)
+            self._running = container, keeper
+            try:
+                self._learn(container, keeper, nonce)
+            except BaseException:
+                self.close()
+                self._running = None
+                raise
+        return keeper
+
+    def _start_keeper(self, image: str, scratch: Mount) -> Container:
+        # The overlay's lower layer is this volume's folder on the engine's host: its path needs
+        # no escaping, and it is the very folder in which the nonce is looked for.
+        lower = self._containers.mounted(
+            "/lower", kind="none", device=self._workdir, options="bind,ro"
+        )
+        mounts = [scratch, bind(self._workdir, "/project", read_only=True)]
+        mounts += [] if self.no_overlay else [lower | {"ReadOnly": True}]
+        while True:
+            try:
+                host: dict[str, object] = {"Mounts": mounts, "CapAdd": _KEEPER_CAPABILITIES}
+                return self._containers.start(
+                    "keeper", image, COMMAND, host=host, User="0:0", WorkingDir="/"
+                )
+            except RefusedError as error:
+                if len(mounts) == 1 or not is_about_mounts(error):
+                    raise
+                mounts = mounts[:-1]
+
+    def _learn(self, container: Container, keeper: Keeper, nonce: str | None) -> None:
+        name = nonce or os.urandom(16).hex()
+        paths = [f"/project/{name}", f"/lower/{name}", "/scratch/mask", "/scratch/upload"]
+        seen = keeper.call("look", paths=[*paths, "/scratch/base"])
+        self._sees_workdir, sees_lower, masked, uploaded, based = seen["exists"]
+        if self._based and not based:
+            raise SandboxError("the engine lost what `init` built; run mdtest again")
+        self._prepared &= {"overlay" if masked else "", "copy" if uploaded else ""}
+        if self._sees_workdir:
+            self.owner = (seen["owner"][0], seen["owner"][1])
+        if self.no_overlay:
+            return
+        if self._sees_workdir and sees_lower:
+            with translated("inspect a container"):
+                mounts = self._containers.engine.api.inspect_container(container.name)["Mounts"]
+            self._lower = next(m["Source"] for m in mounts if m["Destination"] == "/lower")
+        elif self._based:
+            raise SandboxError("the engine no longer sees the workdir; run mdtest again")
+        else:
+            self.no_overlay = "the engine does not see it" if nonce else "it is read-only"
+
+    def _obstacle(self) -> str | None:
+        engine = self._containers.engine
+        if engine.is_desktop:
+            return "Docker Desktop cannot overlay it"
+        if re.search("rootless|userns", " ".join(engine.info.get("SecurityOptions") or ())):
+            return "a rootless or remapped engine cannot overlay it"
+        hidden = tuple(f"{path}/" for path in self._context.tree().hidden)
+        for inner in _mounts_below(self._workdir):
+            if not f"{inner}/".startswith(hidden):
+                return f"an overlay would not show what is mounted at {inner}"
+        return None
+
+
+def _mounts_below(workdir: str) -> list[str]:
+    try:
+        table = Path("/proc/self/mountinfo").read_text(errors="replace")
+    except OSError:
+        return []
+    escaped = (line.split(" ")[4] for line in table.splitlines())
+    points = (re.sub(r"\\([0-7]{3})", lambda code: chr(int(code[1], 8)), p) for p in escaped)
+    return [point[len(workdir) + 1 :] for point in points if point.startswith(f"{workdir}/")]
+
+
+@contextmanager
+def _nonce(context: Context) -> Iterator[str | None]:
+    """The path of a file that only this very folder can hold; None if it cannot be written."""
+    project = context.project
+    results = project.relative(project.results_dir)
+    # A folder that is mounted into the workdir says nothing about the workdir.
+    usable = results and project.results_dir.is_dir() and not _mounts_below(str(project.workdir))
+    name = os.path.join(results if results and usable else "", f".mdtest-{os.urandom(16).hex()}")
+    try:
+        (project.workdir / name).touch(exist_ok=False)
+    except OSError:
+        yield None
+        return
+    try:
+        yield name
+    finally:
+        with suppress(OSError):
+            (project.workdir / name).unlink()
