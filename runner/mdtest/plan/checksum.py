@@ -3,6 +3,7 @@
 import hmac
 import json
 import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -33,13 +34,17 @@ class Basis:
     rest: Scan | None
     """The whole project, where that is covered; None if it was too big to be worth hashing."""
     proof: Scan
+    taken_ns: int
+
+    @property
+    def digest(self) -> str:
+        """Of the parts that there are."""
+        parts = (self.named.content, self.rest.content if self.rest else "-", self.proof.content)
+        return hmac.digest(self.context.encode(), ":".join(parts).encode(), "sha256").hex()
 
     @property
     def checksum(self) -> str | None:
-        if self.rest is None:
-            return None
-        parts = self.named.content + self.rest.content + self.proof.content
-        return hmac.digest(self.context.encode(), parts.encode(), "sha256").hex()
+        return None if self.rest is None else self.digest
 
 
 class Checksums:
@@ -53,9 +58,10 @@ class Checksums:
         self._is_small = True if always else None
         self._lock = threading.Lock()
         self._shared: dict[bool, Scan] | None = None
+        self._touched_ns: dict[bool, int] = {}
 
     def take(self, spec: Spec, env: Mapping[str, str], image_id: str) -> Basis:
-        covered = self._with_dependencies(spec)
+        taken_ns, covered = time.time_ns(), self._with_dependencies(spec)
         facts = [
             __version__,
             spec.path,
@@ -73,6 +79,7 @@ class Checksums:
             named=self._named(spec, covered),
             rest=self._rest(spec, covered, fresh=False),
             proof=self._scanner.scan([spec.proof_path]),
+            taken_ns=taken_ns,
         )
 
     def retake(self, basis: Basis) -> Basis:
@@ -85,7 +92,10 @@ class Checksums:
 
     def project_touched_since(self, spec: Spec, moment_ns: int) -> bool:
         """What can still be told where the project was too big to hash."""
-        return self._scanner.touched_since(self._hidden(spec), moment_ns)
+        with self._lock:
+            if spec.soft not in self._touched_ns:
+                self._touched_ns[spec.soft] = self._scanner.last_touched(self._hidden(spec))
+            return self._touched_ns[spec.soft] >= moment_ns
 
     @contextmanager
     def sharing(self) -> Iterator[None]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
 from mdtest.specs.project import Project, is_dockerfile
@@ -38,7 +39,8 @@ def settings_files(project: Project) -> set[str]:
     return names
 
 
-def anchors(inputs: tuple[str, ...]) -> set[str]:
+@lru_cache(maxsize=4096)
+def anchors(inputs: tuple[str, ...]) -> frozenset[str]:
     """Paths at or below which all that the globs match must lie. "" is the workdir."""
     found = set()
     for glob in inputs:
@@ -46,4 +48,4 @@ def anchors(inputs: tuple[str, ...]) -> set[str]:
             # As in git, a glob with no slash before its end matches at any depth.
             literal = _LITERAL_FOLDERS.match(glob.lstrip("/")) if "/" in glob.rstrip("/") else None
             found.add(literal[0].rstrip("/") if literal else "")
-    return found
+    return frozenset(found)

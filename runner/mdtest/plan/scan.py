@@ -5,6 +5,7 @@ import hmac
 import os
 import stat
 import threading
+import time
 from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
@@ -67,20 +68,20 @@ class Scanner:
                 stamps.update(stamp.encode())
         return Scan(content.hexdigest(), stamps.hexdigest())
 
-    def touched_since(self, hidden: Collection[str], moment_ns: int) -> bool:
-        """Whether any file of the project was written, added or removed since then."""
+    def last_touched(self, hidden: Collection[str]) -> int:
+        """When a file of the project was last written, added or removed, in nanoseconds."""
+
+        def changed(path: str, otherwise: int) -> int:
+            return facts.st_ctime_ns if (facts := self._stat(path)) else otherwise
+
+        now = time.time_ns()
         folders: list[str] = []
-        for path in self._walk("", CACHES, hidden, folders.append):
-            if (facts := self._stat(path)) is None or facts.st_ctime_ns >= moment_ns:
-                return True
+        times = [changed(path, now) for path in self._walk("", CACHES, hidden, folders.append)]
         for folder in folders:
             # A run that stores a folder's first proof changes that folder itself.
-            facts, proofs = self._stat(folder), self._stat(os.path.join(folder, PROOFS_FOLDER))
-            if facts is None or facts.st_ctime_ns > max(
-                moment_ns, proofs.st_ctime_ns if proofs else 0
-            ):
-                return True
-        return False
+            if (moment := changed(folder, now)) > changed(os.path.join(folder, PROOFS_FOLDER), 0):
+                times.append(moment)
+        return max(times, default=now)
 
     def save(self) -> None:
         with self._lock:

@@ -1,18 +1,24 @@
 """What a run knows of earlier ones, and what it leaves for later ones."""
 
+import json
 import os
 import threading
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
 from mdtest.errors import MdtestError
-from mdtest.events import Listener, Notice, ResultsFolder, RunFolder
+from mdtest.events import Listener, Notice, ResultsFolder, RunFolder, SpecResult
+from mdtest.files import write_file
 from mdtest.plan.checksum import Basis, Checksums
+from mdtest.run.resume import Finished
 from mdtest.specs.project import Project
 from mdtest.specs.spec import Spec
 from mdtest.specs.tree import Tree
 from mdtest.store.history import History
 from mdtest.store.key import checksum_key
+
+_BASIS_FILE = "basis.json"
 
 
 @dataclass(frozen=True)
@@ -41,6 +47,7 @@ class Memory:
         self._stored: dict[str, str] | None = None
         self._own: dict[str, str | None] = {}
         """What this run has learnt, which the history does not hold yet."""
+        self._confirmed: dict[str, Basis] = {}
         if always:
             self._history.refuse_newer()
 
@@ -65,8 +72,6 @@ class Memory:
         The spec's proof may differ from before only if the run itself has stored it.
         """
         before = recall.basis
-        if before.checksum is None:
-            return None
         after = self._checksums.retake(before)
         if (after.named, after.rest) != (before.named, before.rest):
             return None
@@ -74,7 +79,33 @@ class Memory:
             return None
         with self._lock:
             self._own[before.spec.path] = after.checksum
+            self._confirmed[before.spec.path] = after
         return after.checksum
+
+    def note(self, recall: Recall, result: SpecResult, folder: RunFolder) -> None:
+        """Keep what a verdict rested on beside it, in case this run has to be resumed."""
+        confirmed = self._confirmed.pop(result.test_file, None)
+        basis = {"success": confirmed, "failure": recall.basis}.get(result.status)
+        if basis is not None:
+            with suppress(OSError):  # then the spec just runs again
+                noted = {"digest": basis.digest, "takenNs": basis.taken_ns}
+                write_file(folder.spec(result.slug) / _BASIS_FILE, json.dumps(noted))
+
+    def still_holds(self, finished: Finished, recall: Recall) -> bool:
+        """Whether nothing that an interrupted run's verdict rested on has changed since."""
+        basis = recall.basis
+        try:
+            noted = json.loads((finished.folder.spec(basis.spec.slug) / _BASIS_FILE).read_bytes())
+            return noted["digest"] == basis.digest and (
+                basis.rest is not None
+                or not self._checksums.project_touched_since(basis.spec, noted["takenNs"])
+            )
+        except (OSError, ValueError, LookupError, TypeError):
+            return False
+
+    def planned(self) -> AbstractContextManager[None]:
+        """For specs that were chosen together: they need not each look at the whole project."""
+        return self._checksums.sharing()
 
     def ingest(self, folder: RunFolder) -> None:
         if self._made is not None:

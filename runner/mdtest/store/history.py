@@ -134,7 +134,9 @@ class History:
         return version
 
     def _inode(self) -> int | None:
-        return self._path.stat().st_ino if self._path.exists() else None
+        with suppress(FileNotFoundError):
+            return self._path.stat().st_ino
+        return None
 
     def _set_aside(self, inode: int | None, error: sqlite3.Error) -> None:
         aside = self._path.with_name(f"history.db.damaged-{new_run_id()}")

@@ -1,0 +1,80 @@
+"""For `mdtest watch`: the files that were saved, and the specs that this affects."""
+
+import os
+import posixpath
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from watchfiles import Change, watch
+
+from mdtest.errors import MdtestError
+from mdtest.plan.index import Index
+from mdtest.specs.project import Project
+from mdtest.specs.tree import CACHES, Tree
+
+# The scratch files of Vim, Emacs, JetBrains, the Finder and mdtest.
+_SCRATCH = re.compile(r"~$|\.sw[a-px]$|^\.?#|^4913$|___jb_\w+___$|^\.DS_Store$|^\.mdtest-\w+\.tmp$")
+_QUIET_MS = 100
+
+
+class Saves:
+    """Collects changes from the moment it is made, also while nobody asks."""
+
+    def __init__(self, workdir: Path) -> None:
+        self._workdir = workdir
+        self._events = watch(
+            workdir,
+            watch_filter=None,
+            step=_QUIET_MS,
+            rust_timeout=2 * _QUIET_MS,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        )
+        self._early = self._next()
+
+    def take(self, project: Project) -> set[str]:
+        """The paths that changed since the last call; empty after a short wait if none did."""
+        events, self._early = self._early or self._next(), set()
+        results = f"{project.results_dir}/"
+        paths = {
+            project.relative(file)
+            for change, file in events
+            if not f"{file}/".startswith(results)
+            and not (change == Change.modified and os.path.isdir(file))
+            and not _is_our_output(file)
+        }
+        return {
+            path
+            for path in paths
+            if path
+            and CACHES.isdisjoint(path.split("/"))
+            and not _SCRATCH.search(posixpath.basename(path))
+        }
+
+    def _next(self) -> set[tuple[Change, str]]:
+        try:
+            return next(self._events)
+        except (OSError, RuntimeError) as error:
+            raise MdtestError(
+                f"{self._workdir}: cannot be watched ({error}); "
+                "set WATCHFILES_FORCE_POLLING=1 to poll instead"
+            ) from None
+
+
+def affected_by_saves(project: Project, paths: Sequence[str], saved: set[str]) -> list[str]:
+    """A file that git ignores, such as a log, counts only for specs that name it."""
+    index, tree = Index(project, paths), Tree(project)
+    index.refresh()
+    ignored = {
+        path for path in saved if tree.ignores(path + "/" * (project.workdir / path).is_dir())
+    }
+    return sorted({*index.affected(saved - ignored), *index.affected(ignored, by_name=True)})
+
+
+def _is_our_output(file: str) -> bool:
+    """Under `mdtest watch > log`, each run would start the next."""
+    with suppress(OSError):
+        return any(os.path.samestat(os.stat(file), os.fstat(stream)) for stream in (1, 2))
+    return False

@@ -1,0 +1,116 @@
+"""Finishing a run that was killed or stopped, without paying again for the specs that it finished.
+
+This finds their results and copies them. Whether one still holds is for `Memory` to say.
+"""
+
+import os
+import shutil
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mdtest.errors import UsageError
+from mdtest.events import (
+    AttemptEnd,
+    FileEnd,
+    FileStart,
+    Listener,
+    Plan,
+    ResultsFolder,
+    RunFolder,
+    SpecResult,
+    Summary,
+)
+from mdtest.files import make_folder, replacing
+from mdtest.specs.project import Project
+from mdtest.store.liveness import is_live
+from mdtest.store.order import newest_first
+
+_RUNS_SEARCHED = 50
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A spec that reached its verdict in an interrupted run."""
+
+    folder: RunFolder
+    steps: tuple[FileStart | AttemptEnd, ...]
+    end: FileEnd
+
+
+@dataclass(frozen=True)
+class Interrupted:
+    plan: Plan
+    finished: dict[str, Finished]
+
+
+@dataclass
+class _Log:
+    plan: Plan | None = None
+    ended: dict[str, Finished] = field(default_factory=dict)
+    """Every spec that was not cut short, whatever its status."""
+    is_whole: bool = False
+
+
+def find_interrupted(project: Project) -> Interrupted | None:
+    """The newest run that was cut short, unless later runs have done all that it left."""
+    plan: Plan | None = None
+    later: set[str] = set()
+    finished: dict[str, Finished] = {}
+    for run in newest_first(ResultsFolder(project.results_dir))[:_RUNS_SEARCHED]:
+        log = _Log() if is_live(run) else _read(run)
+        if log.plan is None or log.plan.dry_run or log.plan.workdir != str(project.workdir):
+            continue
+        if plan is None and not log.is_whole and log.plan.specs:
+            planned = {spec.test_file for spec in log.plan.specs}
+            if later >= (planned - log.ended.keys() or planned):
+                return None
+            plan = log.plan
+        elif plan is not None and log.is_whole:
+            break
+        # Older runs count too: one that resumed them may have been killed before it took over all.
+        for path, spec in log.ended.items():
+            has_verdict = spec.end.result.status in ("success", "failure")
+            if plan is not None and has_verdict and path not in later:
+                finished[path] = spec
+        later |= log.ended.keys()
+    return Interrupted(plan, finished) if plan else None
+
+
+def carry(finished: Finished, into: RunFolder, emit: Listener) -> SpecResult:
+    """Repeat a finished spec in a new run: its files and its events."""
+    end = finished.end
+    _copy(finished.folder.spec(end.slug), into.spec(end.slug))
+    for step in finished.steps:
+        emit(step)
+    emit(FileEnd.of(end.result, carried_from=end.carried_from or finished.folder.path.name))
+    return end.result
+
+
+def _read(run: RunFolder) -> _Log:
+    log, was_stopped = _Log(), False
+    steps: dict[str, list[FileStart | AttemptEnd]] = {}
+    with suppress(UsageError):  # a log of another version
+        for event in run.events():
+            if isinstance(event, Plan):
+                log.plan = event
+            elif isinstance(event, FileStart | AttemptEnd):
+                steps.setdefault(event.slug, []).append(event)
+            elif isinstance(event, FileEnd) and event.result.reason == "stopped":
+                was_stopped = True
+            elif isinstance(event, FileEnd):
+                own = tuple(steps.pop(event.slug, ()))
+                log.ended[event.result.test_file] = Finished(run, own, event)
+            elif isinstance(event, Summary) and log.plan is not None:
+                log.is_whole = not was_stopped and len(log.ended) >= len(log.plan.specs)
+    return log
+
+
+def _copy(source: Path, target: Path) -> None:
+    for folder, _, names in os.walk(source):
+        copy = make_folder(target / os.path.relpath(folder, source))
+        for name in names:
+            file = Path(folder, name)
+            if file.is_file() and not file.is_symlink():
+                with file.open("rb") as old, replacing(copy / name) as new:
+                    shutil.copyfileobj(old, new)

@@ -1,0 +1,18 @@
+"""The order in which runs began."""
+
+from contextlib import suppress
+
+from mdtest.errors import UsageError
+from mdtest.events import ResultsFolder, RunFolder
+
+
+def newest_first(results: ResultsFolder) -> list[RunFolder]:
+    return sorted(results.runs(), key=lambda run: (_began(run), run.path.name), reverse=True)
+
+
+def _began(run: RunFolder) -> str:
+    # Ids tell only the second, and file times do not outlive a copy.
+    with suppress(UsageError):
+        for event in run.events():
+            return event.timestamp
+    return ""

@@ -1,0 +1,36 @@
+"""Removing old run folders. Their results stay in the history."""
+
+import os
+import shutil
+from contextlib import suppress
+
+from mdtest.errors import MdtestError
+from mdtest.events import ResultsFolder
+from mdtest.files import adopt
+from mdtest.store.history import History
+from mdtest.store.liveness import is_live
+from mdtest.store.order import newest_first
+
+
+def prune_runs(results: ResultsFolder, keep: int) -> list[str]:
+    """Keep the newest runs and any that are going on. Returns the ids of those removed."""
+    runs = newest_first(results)
+    doomed = [run for run in runs[keep:] if not is_live(run) and not run.path.is_symlink()]
+    if not doomed or (results.path / "runs").is_symlink():
+        return []
+    with suppress(MdtestError):  # a history that cannot be used must not keep a disk full
+        History(results, lambda _: None).catch_up()
+    try:
+        for run in doomed:
+            shutil.rmtree(run.path)
+    except OSError as error:
+        raise MdtestError(
+            f"{run.path}: cannot be removed ({error.strerror}); check its permissions"
+        ) from None
+    finally:
+        if results.latest.is_symlink() and not results.latest.exists():
+            results.latest.unlink()
+            if newest := next((run for run in runs if run.events_file.exists()), None):
+                os.symlink(newest.path.relative_to(results.path), results.latest)
+                adopt(results.latest)
+    return [run.path.name for run in reversed(doomed)]

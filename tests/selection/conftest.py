@@ -1,0 +1,10 @@
+import pytest
+
+from support.checkout import Checkout
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    checkout = Checkout(tmp_path.resolve() / "project", tmp_path)
+    yield checkout
+    checkout.close()
