@@ -65,7 +65,9 @@ class Views:
 
     def unpack(self, name: str, into: str) -> None:
         os.makedirs(f"{SCRATCH}/{into}", exist_ok=True)
-        _run("tar", "--numeric-owner", "-xpf", f"{SCRATCH}/{name}", "-C", f"{SCRATCH}/{into}")
+        # With no capabilities, a read-only folder must be filled before it gets its mode.
+        options = ("--numeric-owner", "--delay-directory-restore")
+        _run("tar", *options, "-xpf", f"{SCRATCH}/{name}", "-C", f"{SCRATCH}/{into}")
         os.remove(f"{SCRATCH}/{name}")
 
     def open(self, view: str, work: str, home: str, owner: list[int]) -> None:

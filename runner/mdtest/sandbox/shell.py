@@ -29,9 +29,11 @@ class Shell:
         lost: Callable[[], SandboxError],
         workdir: str,
         stop: threading.Event,
+        agent_folders: Sequence[str] = (AGENT_FOLDER,),
     ) -> None:
         """`connect` starts COMMAND in the container; `lost` explains a connection that broke."""
         self._connect, self._lost, self._workdir, self._stop = connect, lost, workdir, stop
+        self._agent_path = ":".join(f"{folder}/bin" for folder in agent_folders)
 
     def run(self, command: Command, on_output: OnOutput) -> Exit:
         with closing(self._stream(command)) as stream:
@@ -87,7 +89,7 @@ class Shell:
         ending = _Ending()
         streams: dict[Stream, _Ending] = {"out": ending, "err": _Ending(ending.secret)}
         awaited = [ending] if command.leaves_jobs else list(streams.values())
-        script = _launch_script(command, self._workdir, ending.secret)
+        script = _launch_script(command, self._workdir, self._agent_path, ending.secret)
         cut: Exit | None = None
         with closing(self._connect()) as channel:
             deadline = time.monotonic() + command.timeout
@@ -158,7 +160,7 @@ def _quote(text: str) -> str:
     return "$'" + re.sub(r"[^ -&(-\[\]-~]", lambda found: f"\\x{ord(found[0]):02x}", raw) + "'"
 
 
-def _launch_script(command: Command, workdir: str, marker: str) -> bytes:
+def _launch_script(command: Command, workdir: str, agent_path: str, marker: str) -> bytes:
     program = _quote(command.argv[0])
     lines = [f"cd -- {_quote(workdir)} || exit 126"]
     lines += [
@@ -169,7 +171,7 @@ def _launch_script(command: Command, workdir: str, marker: str) -> bytes:
     lines.append(f"set -- {' '.join(map(_quote, command.argv))}")
     if "/" not in command.argv[0]:
         lines.append(
-            f"PATH=$PATH:{AGENT_FOLDER}/bin; hash -- {program} 2>/dev/null && "
+            f"PATH=$PATH:{agent_path}; hash -- {program} 2>/dev/null && "
             f'set -- "${{BASH_CMDS[$1]}}" "${{@:2}}"'
         )
     lines += [f"export {_quote(f'{name}={value}')}" for name, value in command.env.items()]

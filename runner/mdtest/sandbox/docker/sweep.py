@@ -1,14 +1,13 @@
 """Labels that say whose a container, volume or network is, and removing those of dead runs."""
 
 import os
-import socket
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 
 from mdtest.errors import SandboxError
+from mdtest.sandbox import owner
 from mdtest.sandbox.docker.engine import Engine, translated
 
 RUN = "mdtest.run"
@@ -28,7 +27,7 @@ def new_labels(run_id: str, workdir: Path, *, keep: bool) -> Labels:
         RUN: run_id,
         "mdtest.workdir": str(workdir),
         SESSION: os.urandom(6).hex(),
-        _PROCESS: f"{_machine()} {os.getpid()} {_birth(os.getpid())}",
+        _PROCESS: owner.this_process(),
         _STARTED: str(int(time.time())),
         **({KEPT: "true"} if keep else {}),
     }
@@ -45,10 +44,8 @@ def sweep(engine: Engine, *, kept_too: bool = False) -> int:
     def abandoned(labels: Labels) -> bool:
         if labels[SESSION] in running or (KEPT in labels and not kept_too):
             return False
-        machine, _, process = labels.get(_PROCESS, "").partition(" ")
-        if machine == _machine():
-            pid, _, birth = process.partition(" ")
-            return _birth(int(pid)) != birth
+        if (lives := owner.lives(labels.get(_PROCESS, ""))) is not None:
+            return not lives
         age = listed_at - int(labels.get(_STARTED, 0))
         return age > (_STARTING_SECONDS if labels[SESSION] in starting else 10)
 
@@ -68,25 +65,3 @@ def remove_all(engine: Engine, label: str, wanted: Callable[[Labels], bool]) -> 
                 remove(name)
                 removed += 1
     return removed
-
-
-@cache
-def _machine() -> str:
-    """The same for exactly those processes that can see each other's ids."""
-    try:
-        boot = Path("/proc/sys/kernel/random/boot_id").read_text().strip()
-        return f"{boot}/{os.stat('/proc/self/ns/pid').st_ino}"
-    except OSError:
-        return socket.gethostname().replace(" ", "-")
-
-
-def _birth(pid: int) -> str | None:
-    """What tells a process from a later one with its id; None if there is none."""
-    try:
-        os.kill(pid, 0)
-        fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
-    except ProcessLookupError:
-        return None
-    except OSError:
-        return "unknown"
-    return None if fields[0] == "Z" else fields[19]
