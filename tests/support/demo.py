@@ -19,6 +19,9 @@ Act one: Claude Code judges each spec in a container, and leaves a proof.
     agent try prepared commands on the real app, and their output decides each verdict.
     For a real model, run ./scripts/demo --live with ANTHROPIC_API_KEY set."""
 LIVE = "Act one: Claude Code judges each spec with a real model and your key, and leaves a proof."
+NO_BRIDGE = """\
+This engine has no bridge, so the agent reaches the model through the host's network.
+    Services cannot join that, so the Redis example is left out."""
 REPLAY = "Act two: the same suite, replayed from those proofs with no model, key or network."
 
 
@@ -56,8 +59,10 @@ def main(flags):
         if "--live" in flags:
             flags.remove("--live")
             say(LIVE)
-            # A private engine has no bridge, and the agent must reach the model.
-            network = "bridge" if client.networks.list(names=["bridge"]) else "host"
+            network = "bridge"
+            if not client.networks.list(names=["bridge"]):
+                say(NO_BRIDGE)
+                network, flags = "host", [*flags, "--exclude", "examples/shared-ledger.md"]
             env = {name: value for name, value in os.environ.items() if name != "CI"}
             judged = act(workdir, env, "--network", network, *flags)
         else:
