@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from mdtest.errors import NoSpecsError, UsageError
 from mdtest.specs.discovery import Found, discover
@@ -53,8 +54,15 @@ class Suite:
 
     def ordered(self, chosen: Iterable[str]) -> list[Spec]:
         """Unit before integration, then by path; dependencies are pulled in just before."""
+        links = {path: spec.depends for path, spec in self.specs.items()}
         roots = sorted(chosen, key=lambda path: (self.specs[path].category != "unit", path))
-        order = [self.specs[path] for path in _after_dependencies(self.specs, roots, [])]
+        for path in list(_after_links(links, roots, [])):
+            for earlier, later in pairwise(self.specs[path].depends):
+                # The written order holds unless it contradicts another link or the categories.
+                same = self.specs[earlier].category == self.specs[later].category
+                if same and later not in _after_links(links, [earlier], []):
+                    links[later] = (earlier, *links[later])
+        order = [self.specs[path] for path in _after_links(links, roots, [])]
         return sorted(order, key=lambda spec: spec.category != "unit")
 
 
@@ -88,7 +96,7 @@ def load_suite(project: Project, paths: Sequence[str] = ()) -> tuple[Suite, list
         if spec.category == "unit" and other in specs and specs[other].category != "unit"
     ]
     cycles: list[list[str]] = []
-    list(_after_dependencies(specs, specs, cycles))
+    list(_after_links({path: spec.depends for path, spec in specs.items()}, specs, cycles))
     problems += [
         f"{specs[cycle[0]].where('depends')}: these specs depend on each other: "
         f"{' → '.join(cycle)}; remove one of the links"
@@ -97,13 +105,13 @@ def load_suite(project: Project, paths: Sequence[str] = ()) -> tuple[Suite, list
     return Suite(found, specs), problems
 
 
-def _after_dependencies(
-    specs: dict[str, Spec], roots: Iterable[str], cycles: list[list[str]]
+def _after_links(
+    links: dict[str, tuple[str, ...]], roots: Iterable[str], cycles: list[list[str]]
 ) -> Iterator[str]:
     # graphlib would lose the written order, and recursion would fail on a long chain.
     done: set[str] = set()
     for root in roots:
-        trail = {} if root in done else {root: iter(specs[root].depends)}
+        trail = {} if root in done else {root: iter(links[root])}
         while trail:
             path = next(reversed(trail))
             other = next(trail[path], None)
@@ -113,5 +121,5 @@ def _after_dependencies(
                 yield path
             elif other in trail:
                 cycles.append([*list(trail)[list(trail).index(other) :], other])
-            elif other in specs and other not in done:
-                trail[other] = iter(specs[other].depends)
+            elif other in links and other not in done:
+                trail[other] = iter(links[other])

@@ -1,0 +1,5 @@
+import sys
+
+from mdtest.cli import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""One adapter an agent: its command, its credentials, and its output as transcript entries."""

@@ -1,0 +1,114 @@
+"""What the flow needs to know of any agent."""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from mdtest.events import Entry, Tokens
+from mdtest.sandbox.seam import Tool
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Fault:
+    """Why an agent could not do its work."""
+
+    reason: Literal["agent", "auth", "budget"]
+    message: str
+    passing: bool = False
+    """Trying again may help."""
+    halts: bool = False
+    """Every other agent of the run would meet it too."""
+
+
+@dataclass(frozen=True)
+class Login:
+    variables: dict[str, str]
+    """For the agent's process alone."""
+    warning: str | None = None
+
+
+class Reader(ABC):
+    """Follows one agent's stdout. Whatever the JSON holds, `read` must not raise."""
+
+    announces_end = True
+    """Whether the agent says when it is done, so that ending without that is a crash."""
+
+    def __init__(self, model: str | None) -> None:
+        self.finished = False
+        self.fault: Fault | None = None
+        self.trouble: str | None = None
+        """An API error that the agent is still retrying."""
+        self.cost_usd: float | None = None
+        self.tokens = Tokens()
+        self.model = model
+
+    @abstractmethod
+    def read(self, message: Json) -> list[Entry] | None:
+        """None for a line that is not of the agent's protocol, and so is plain text."""
+
+
+class Agent(ABC):
+    name: str
+    tool: Tool | None = None
+    own_prefixes: tuple[str, ...] = ()
+    """Variables that steer the agent itself, which a spec may not set."""
+    credentials: tuple[str, ...] = ()
+    """The host variables that it gets without being asked. Their values are masked."""
+
+    @abstractmethod
+    def login(self, host: Mapping[str, str], granted: Mapping[str, str], session: bool) -> Login:
+        """`granted` is what `agent_env` passes. Raises CredentialsError."""
+
+    @abstractmethod
+    def command(
+        self, model: str | None, max_cost: float | None, variables: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        """Its arguments, and the variables that it needs beside those of its login."""
+
+    @abstractmethod
+    def reader(self, model: str | None) -> Reader: ...
+
+
+def present(host: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
+    # A key pasted into a CI secret often ends in a newline, which no header may hold.
+    return {name: value for name in names if (value := host.get(name, "").strip())}
+
+
+def api_fault(status: int | None, said: str, key: str) -> Fault:
+    """Sort a model API's error by what should happen next. No status: it was not reached."""
+    if status in (401, 403):
+        message = f"the model API refused the credentials ({said}); check {key}"
+        return Fault("auth", message, halts=status == 401)
+    if status is None or status in (408, 429) or status >= 500:
+        hint = "" if status else "; check `network` and the base URL"
+        return Fault("agent", f"the model API failed: {said}{hint}", passing=True)
+    return Fault("agent", f"the model API refused the request: {said}; check `model`")
+
+
+def table(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+def tables(value: object) -> list[Json]:
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
+
+
+def words(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def amount(value: object) -> float | None:
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return None
+    return float(value) if 0 <= value < 1e15 and math.isfinite(value) else None
+
+
+def count(value: object) -> int:
+    return int(amount(value) or 0)

@@ -1,0 +1,163 @@
+"""Claude Code."""
+
+import re
+from collections.abc import Mapping
+
+from mdtest.agents import claude_login
+from mdtest.agents.base import (
+    Agent,
+    Fault,
+    Json,
+    Login,
+    Reader,
+    amount,
+    api_fault,
+    count,
+    present,
+    table,
+    tables,
+    words,
+)
+from mdtest.errors import CredentialsError
+from mdtest.events import Entry, Tokens
+from mdtest.sandbox.seam import Tool
+
+_KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
+_BASE_URL = "ANTHROPIC_BASE_URL"
+
+
+class ClaudeCode(Agent):
+    name = "claude-code"
+    tool = Tool(name, "claude")
+    own_prefixes = ("ANTHROPIC_", "CLAUDE_", "BUN_")
+    credentials = (*_KEYS, _BASE_URL)
+
+    def login(self, host: Mapping[str, str], granted: Mapping[str, str], session: bool) -> Login:
+        keys, problem = present(host, _KEYS), None
+        if session:
+            try:
+                keys = {"CLAUDE_CODE_OAUTH_TOKEN": claude_login.access_token(host)}
+            except CredentialsError as error:
+                problem = str(error)
+        if not keys and not granted:
+            raise CredentialsError(
+                problem
+                or "no credentials for Claude Code; set ANTHROPIC_API_KEY or "
+                "CLAUDE_CODE_OAUTH_TOKEN, use your Claude login with --prefer-session, or name "
+                "another provider's variables in agent_env"
+            )
+        warning = problem and f"{problem}; using the environment's credentials for now"
+        return Login({**granted, **present(host, (_BASE_URL,)), **keys}, warning)
+
+    def command(
+        self, model: str | None, max_cost: float | None, variables: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        argv = ["claude", "-p", "--dangerously-skip-permissions", "--no-session-persistence"]
+        argv += ["--output-format", "stream-json", "--verbose", "--tools", "Bash,Read,Write"]
+        # The tested project's CLAUDE.md, hooks and settings must not steer its judge.
+        argv += ["--safe-mode", "--setting-sources", "user"]
+        argv += [f"--model={model}"] if model else []
+        argv += [f"--max-budget-usd={max_cost:.6f}"] if max_cost is not None else []
+        return argv, {
+            "IS_SANDBOX": "1",
+            "CLAUDE_CODE_DISABLE_NONESSENTIAL_TRAFFIC": "1",
+            # Its own ten would take minutes, and mdtest retries the attempt as well.
+            "CLAUDE_CODE_MAX_RETRIES": "5",
+        }
+
+    def reader(self, model: str | None) -> Reader:
+        return _Reader(model)
+
+
+class _Reader(Reader):
+    _counted: object = None
+
+    def read(self, message: Json) -> list[Entry] | None:
+        match message.get("type"):
+            case "assistant":
+                return self._assistant(message)
+            case "user":
+                blocks = tables(table(message.get("message")).get("content"))
+                return [_tool_result(b) for b in blocks if b.get("type") == "tool_result"]
+            case "system":
+                return self._system(message)
+            case "result":
+                return self._result(message)
+        return [] if "type" in message else None
+
+    def _assistant(self, message: Json) -> list[Entry]:
+        body = table(message.get("message"))
+        if body.get("model") == "<synthetic>":
+            return []  # an API error in words; the result repeats it
+        self.finished, self.trouble = False, None
+        self.model = words(body.get("model")) or self.model
+        if body.get("id") != self._counted:
+            # Only the result has exact figures, but an agent that is stopped gives none.
+            self._counted = body.get("id")
+            self.tokens += _tokens(table(body.get("usage")))
+        entries = []
+        for block in tables(body.get("content")):
+            if block.get("type") == "text" and words(block.get("text")).strip():
+                entries.append(Entry(kind="text", text=words(block["text"])))
+            elif block.get("type") == "tool_use":
+                tool = words(block.get("name"))
+                entries.append(Entry(kind="tool-call", tool=tool, text=_call(block.get("input"))))
+        return entries
+
+    def _system(self, message: Json) -> list[Entry]:
+        if message.get("subtype") == "model_fallback":
+            return [Entry(kind="note", text="Claude Code fell back to another model")]
+        if message.get("subtype") != "api_retry":
+            return []
+        status = count(message.get("error_status")) or None
+        said = f"{status or 'no answer'} {words(message.get('error'))}".strip()
+        if status == 401:
+            self.fault = api_fault(status, said, " or ".join(_KEYS))
+            return [Entry(kind="error", text=self.fault.message)]
+        self.trouble = said
+        return [Entry(kind="note", text=f"the model API failed ({said}); the agent tries again")]
+
+    def _result(self, message: Json) -> list[Entry]:
+        self.finished, self.trouble = True, None
+        self.cost_usd = amount(message.get("total_cost_usd"))
+        if any((tokens := _tokens(table(message.get("usage")))).model_dump().values()):
+            self.tokens = tokens
+        subtype = words(message.get("subtype"))
+        said = words(message.get("result") or message.get("errors")) or subtype
+        status = count(message.get("api_error_status")) or None
+        if subtype == "error_max_budget_usd":
+            self.fault = Fault("budget", "the spec reached its max_cost; raise it, or ask for less")
+        elif not message.get("is_error") and subtype == "success":
+            return []
+        elif status or re.match(r"API Error|Request timed out", said):
+            self.fault = api_fault(status, said, " or ".join(_KEYS))
+        elif re.search(r"/login|not logged in", said, re.IGNORECASE):
+            self.fault = api_fault(401, said, "the variables that agent_env names")
+        else:
+            self.fault = Fault("agent", f"Claude Code gave up: {said}")
+        return [Entry(kind="error", text=self.fault.message)]
+
+
+def _tokens(usage: Json) -> Tokens:
+    return Tokens(
+        input=count(usage.get("input_tokens")),
+        output=count(usage.get("output_tokens")),
+        cache_read=count(usage.get("cache_read_input_tokens")),
+        cache_write=count(usage.get("cache_creation_input_tokens")),
+    )
+
+
+def _call(given: object) -> str:
+    arguments = table(given)
+    if "command" in arguments:
+        return words(arguments["command"])
+    if "file_path" in arguments:
+        return f"{words(arguments['file_path'])}\n{words(arguments.get('content'))}".rstrip()
+    return words(given)
+
+
+def _tool_result(block: Json) -> Entry:
+    content = block.get("content")
+    if isinstance(content, list):
+        content = "\n".join(words(b.get("text", f"[{b.get('type')}]")) for b in tables(content))
+    return Entry(kind="tool-result", text=words(content), is_error=bool(block.get("is_error")))

@@ -1,0 +1,135 @@
+"""Codex CLI."""
+
+import json
+import re
+import shlex
+from collections.abc import Mapping
+
+from mdtest.agents.base import (
+    Agent,
+    Fault,
+    Json,
+    Login,
+    Reader,
+    api_fault,
+    count,
+    present,
+    table,
+    tables,
+    words,
+)
+from mdtest.errors import CredentialsError
+from mdtest.events import Entry, Tokens
+from mdtest.sandbox.seam import Tool
+
+_KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
+_BASE_URL = "OPENAI_BASE_URL"
+_OPTIONS = (
+    # The tested project's AGENTS.md, skills and hooks must not steer its judge.
+    "project_doc_max_bytes=0",
+    "skills.include_instructions=false",
+    "features.hooks=false",
+    # These call home before the first turn, and wait for seconds where they cannot.
+    "features.plugins=false",
+    "features.apps=false",
+    "analytics.enabled=false",
+    "features.unbounded_connection_retries=false",
+    # A login shell would reset the PATH that a spec or an image has set.
+    "allow_login_shell=false",
+    "model_provider=mdtest",
+)
+_UNREACHED = re.compile(r"high demand|disconnected|sending request|connection|timed out", re.I)
+
+
+class Codex(Agent):
+    name = "codex"
+    tool = Tool(name, "codex")
+    own_prefixes = ("OPENAI_", "CODEX_")
+    credentials = (*_KEYS, _BASE_URL)
+
+    def login(self, host: Mapping[str, str], granted: Mapping[str, str], session: bool) -> Login:
+        if not present(host, _KEYS) and not granted:
+            raise CredentialsError("no credentials for Codex; set OPENAI_API_KEY or CODEX_API_KEY")
+        return Login({**granted, **present(host, self.credentials)})
+
+    def command(
+        self, model: str | None, max_cost: float | None, variables: Mapping[str, str]
+    ) -> tuple[list[str], dict[str, str]]:
+        url = variables.get(_BASE_URL, "https://api.openai.com/v1")
+        provider = {"name": "mdtest", "wire_api": "responses", "base_url": url}
+        if key := next((name for name in _KEYS if name in variables), None):
+            provider["env_key"] = key
+        argv = ["codex", "exec", "--json", "--skip-git-repo-check", "--ephemeral"]
+        argv += ["--dangerously-bypass-approvals-and-sandbox", "--ignore-rules"]
+        argv += [f"--model={model}"] if model else []
+        for option in (
+            *_OPTIONS,
+            *(f"model_providers.mdtest.{k}={json.dumps(v)}" for k, v in provider.items()),
+        ):
+            argv += ["-c", option]
+        return [*argv, "-"], {}
+
+    def reader(self, model: str | None) -> Reader:
+        return _Reader(model)
+
+
+class _Reader(Reader):
+    def read(self, message: Json) -> list[Entry] | None:
+        match message.get("type"):
+            case "item.started" | "item.completed" as kind:
+                self.trouble = None
+                return _item(table(message.get("item")), done=kind == "item.completed")
+            case "turn.completed":
+                usage = table(message.get("usage"))
+                cached = count(usage.get("cached_input_tokens"))
+                self.finished = True
+                self.tokens += Tokens(
+                    input=max(count(usage.get("input_tokens")) - cached, 0),
+                    output=count(usage.get("output_tokens")),
+                    cache_read=cached,
+                    cache_write=count(usage.get("cache_write_input_tokens")),
+                )
+            case "turn.failed":
+                self.finished = True
+                self.fault = _fault(words(table(message.get("error")).get("message")))
+                return [Entry(kind="error", text=self.fault.message)]
+            case "error":
+                # It says this before each retry too, so only a 401 is final here.
+                self.trouble = words(message.get("message"))
+                if (fault := _fault(self.trouble)).halts:
+                    self.fault = fault
+                return [Entry(kind="note", text=self.trouble)]
+        return [] if "type" in message else None
+
+
+def _fault(said: str) -> Fault:
+    status = re.search(r"status:? (\d{3})\b", said)
+    if status or _UNREACHED.search(said):
+        return api_fault(int(status[1]) if status else None, said, " or ".join(_KEYS))
+    return Fault("agent", f"Codex gave up: {said}")
+
+
+def _item(item: Json, *, done: bool) -> list[Entry]:
+    match item.get("type"), done:
+        case "command_execution", False:
+            return [Entry(kind="tool-call", tool="Bash", text=_unwrap(words(item.get("command"))))]
+        case "command_execution", True:
+            output, failed = words(item.get("aggregated_output")), bool(item.get("exit_code"))
+            return [Entry(kind="tool-result", text=output, is_error=failed)]
+        case "agent_message", True:
+            return [Entry(kind="text", text=words(item.get("text")))]
+        case "file_change", True:
+            paths = "\n".join(words(change.get("path")) for change in tables(item.get("changes")))
+            return [Entry(kind="tool-call", tool="Write", text=paths)]
+        case "error", True:
+            return [Entry(kind="note", text=words(item.get("message")))]
+    return []
+
+
+def _unwrap(command: str) -> str:
+    """`/bin/bash -c 'ls'` as `ls`."""
+    try:
+        parts = shlex.split(command) if len(command) < 20_000 else []
+    except ValueError:
+        return command
+    return parts[2] if len(parts) == 3 and parts[1] in ("-c", "-lc") else command

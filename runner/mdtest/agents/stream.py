@@ -1,0 +1,75 @@
+"""Bytes, split anywhere and without end, to transcript entries in bounded memory."""
+
+import json
+from collections.abc import Callable
+
+from mdtest.agents.base import Reader
+from mdtest.events import Entry
+
+JSON_LINE_LIMIT = 12 * 1024**2
+TEXT_LINE_LIMIT = 256 * 1024
+# What is kept of a longer line is cut well before a secret could be left in half.
+_KEPT = 2048
+
+Plain = Callable[[str], Entry]
+
+
+class Lines:
+    """Passes on whole lines only, so that neither a character nor a secret is ever split."""
+
+    def __init__(
+        self,
+        add: Callable[[Entry], None],
+        mask: Callable[[str], str],
+        plain: Plain,
+        reader: Reader | None = None,
+    ) -> None:
+        """Lines that `reader` does not claim become entries through `plain`."""
+        self._add, self._mask, self._plain, self._reader = add, mask, plain, reader
+        self._pending = bytearray()
+        self._skipping = False
+
+    def feed(self, data: bytes) -> None:
+        if self._skipping:
+            _, newline, data = data.partition(b"\n")
+            self._skipping = not newline
+        whole, newline, rest = data.rpartition(b"\n")
+        if newline:
+            self._pending += whole
+            self.end()
+        self._pending += rest
+        is_json = self._reader and self._pending.startswith(b"{")
+        if len(self._pending) > (JSON_LINE_LIMIT if is_json else TEXT_LINE_LIMIT):
+            head = self._mask(self._pending[:TEXT_LINE_LIMIT].decode(errors="replace"))[:_KEPT]
+            self._pending, self._skipping = bytearray(), True
+            self._add(self._plain(f"{head} [… the rest of a very long line is left out …]"))
+
+    def end(self) -> None:
+        """Pass on all that is pending, even half a line."""
+        text = self._pending.decode(errors="replace")
+        self._pending = bytearray()
+        if self._reader is None or not (text.startswith("{") or "\n{" in text):
+            self._text([text])
+            return
+        plain: list[str] = []
+        for line in text.split("\n"):
+            entries = self._parse(self._reader, line) if line.startswith("{") else None
+            if entries is None:
+                plain.append(line)
+                continue
+            self._text(plain)
+            plain = []
+            for entry in entries:
+                self._add(entry)
+        self._text(plain)
+
+    def _text(self, lines: list[str]) -> None:
+        if (text := "\n".join(lines)) and not text.isspace():
+            self._add(self._plain(text))
+
+    @staticmethod
+    def _parse(reader: Reader, line: str) -> list[Entry] | None:
+        try:
+            return reader.read(json.loads(line))
+        except (ValueError, RecursionError):
+            return None

@@ -1,0 +1,32 @@
+"""What several commands share."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import click
+
+if TYPE_CHECKING:
+    from mdtest.specs.project import Project
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+
+def project_options(command: Command) -> Command:
+    folder = click.Path(file_okay=False)
+    workdir = "The project's folder; else the nearest with settings, else this one."
+    results = "Where runs and history are kept.  [default: .mdtest]"
+    command = click.option("--results-dir", type=folder, help=results)(command)
+    return click.option("--workdir", type=folder, help=workdir)(command)
+
+
+def open_project(
+    workdir: str | None, results_dir: str | None, flags: Mapping[str, object] | None = None
+) -> Project:
+    from mdtest.specs.project import load_project
+
+    # A path on the command line is relative to where it was typed, not to the workdir.
+    given = {"results_dir": os.path.abspath(results_dir)} if results_dir else {}
+    return load_project(workdir, {**(flags or {}), **given})

@@ -1,0 +1,91 @@
+"""The `mdtest` command: it finds the subcommand, and turns every ending into an exit code."""
+
+import os
+import sys
+from importlib import import_module
+
+import click
+
+from mdtest import __version__
+from mdtest.errors import ExitCode, MdtestError
+
+# Listed here so that --help imports none of them.
+COMMANDS = {
+    "run": "Run specs. With no command, this one is meant.",
+    "init": "Write a settings file and a first spec.",
+    "doctor": "Check the engine, image, agent, credentials and settings.",
+    "show": "Play back a recorded transcript.",
+    "report": "Rebuild a run's report from its folder.",
+    "select": "Print the specs that a change affects.",
+    "history": "Show each spec's pass rate, flakiness, duration and cost.",
+    "watch": "Rerun affected specs on every save.",
+    "daemon": "Keep the selection index warm.",
+    "merge": "Make one run of several shards or repositories.",
+    "schema": "Print the JSON Schema of reports, events or settings.",
+    "clean": "Remove what dead runs left, and prune old runs.",
+}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"mdtest.cli.{cmd_name}").command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(COMMANDS.items()))
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        first = args[0] if args else ""
+        if first in (*COMMANDS, "-h", "--help", "--version") or (
+            ctx.resilient_parsing and not args
+        ):
+            return super().parse_args(ctx, args)
+        if first.isalpha() and not os.path.lexists(first) and not ctx.resilient_parsing:
+            from mdtest.text import suggest
+
+            remedy = suggest(first, list(COMMANDS)) or "; see `mdtest --help`"
+            raise click.UsageError(f'"{first}" is neither a command nor a path{remedy}', ctx)
+        return super().parse_args(ctx, ["run", *args])
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, message="mdtest %(version)s")
+def mdtest() -> None:
+    """Run tests written in plain English: judged once by a coding agent, then replayed free.
+
+    For shell completion, add to ~/.bashrc (or use zsh_source, fish_source):
+
+    \b
+      eval "$(_MDTEST_COMPLETE=bash_source mdtest)"
+    """
+
+
+def invoke(arguments: list[str]) -> int:
+    try:
+        code = mdtest.main(arguments, prog_name="mdtest", standalone_mode=False)
+    except MdtestError as error:
+        _complain(str(error))
+        return int(error.exit_code)
+    except click.ClickException as error:
+        error.show()
+        return ExitCode.USAGE
+    except (click.Abort, KeyboardInterrupt):
+        return ExitCode.INTERRUPTED
+    return int(code or 0)
+
+
+def _complain(message: str) -> None:
+    from mdtest.text import printable
+
+    text = printable(message)
+    if os.environ.get("GITHUB_ACTIONS"):
+        # File names and values come from the project, and must not act as workflow commands.
+        token = os.urandom(16).hex()
+        text = f"::stop-commands::{token}\n{text}\n::{token}::"
+    print(text, file=sys.stderr)

@@ -1,0 +1,1 @@
+"""The prompt, the verdict and the proof: what a pass rests on."""

@@ -1,0 +1,91 @@
+"""Reading the agent's status file, and telling which changes it was not allowed to make."""
+
+import json
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Literal
+
+from mdtest.agents.base import words
+from mdtest.sandbox.seam import Change, File
+from mdtest.specs.globs import Globs, escape
+from mdtest.specs.workdir import STATUS_FILE
+from mdtest.text import decode, one_line, shorten
+
+STATUS_LIMIT = 1024**2
+_NOT_READ = {
+    "not-a-file": "is a link or a folder, not a file",
+    "too-large": "is larger than 1 MiB",
+    "replaced": "was replaced rather than written to, so it may have come from outside",
+}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    failure: Literal["verdict", "no-status", "bad-status"] | None
+    """None for a success."""
+    error: str | None = None
+    notes: tuple[str, ...] = ()
+
+
+def read_verdict(file: File, mask: Callable[[str], str]) -> Verdict:
+    if file.kind == "missing":
+        return Verdict("no-status", f"the agent ended without writing {STATUS_FILE}")
+    if file.kind != "file":
+        return Verdict("bad-status", f"{STATUS_FILE} {_NOT_READ[file.kind]}")
+    try:
+        text = decode(file.data).strip()
+    except ValueError:
+        return Verdict("bad-status", f"{STATUS_FILE} is not text")
+    try:
+        fields = json.loads(_unfenced(text), object_pairs_hook=_one_of_each, strict=False)
+        status = fields["status"].strip().lower()
+        error, notes = words(fields.get("error")).strip(), fields.get("notes") or []
+        notes = [words(note) for note in (notes if isinstance(notes, list) else [notes])[:50]]
+    except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
+        status = None
+    if status not in ("success", "failure"):
+        return Verdict(
+            "bad-status",
+            f'{STATUS_FILE} should hold {{"status": "success"}} or {{"status": "failure"}}, '
+            f"but holds: {one_line(mask(text)) or 'nothing'}",
+        )
+    notes += [error] if status == "success" else []
+    kept = tuple(shorten(mask(note), 2000) for note in notes if note.strip())
+    if status == "success":
+        return Verdict(None, notes=kept)
+    return Verdict("verdict", shorten(mask(error), 8000) or "the agent gave no reason", kept)
+
+
+def tampering(changes: Iterable[Change], edits: tuple[str, ...], who: str) -> str | None:
+    """What to tell the user, if a project file outside `edits` was changed or deleted."""
+    allowed = Globs.of(edits)
+    broken = [c for c in changes if c.kind != "added" and not allowed.match(c.path)]
+    if not broken:
+        return None
+    named = ", ".join(f"{change.kind} {change.path}" for change in broken[:10])
+    more = f" and {len(broken) - 10:,} more" if len(broken) > 10 else ""
+    globs = [*edits, *(_as_glob(change.path) for change in broken[:10])]
+    return (
+        f"{who} {named}{more}, so the pass says nothing about the project as it is; "
+        f"if the spec is meant to do that, add to its front matter\n"
+        f"edits: {json.dumps(globs, ensure_ascii=False)}"
+    )
+
+
+def _as_glob(path: str) -> str:
+    return path if re.fullmatch(r"[\w./-]+", path) else escape(path)
+
+
+def _unfenced(text: str) -> str:
+    first, _, rest = text.partition("\n")
+    if re.fullmatch(r"(```+|~~~+) ?\w*\s*", first[:100]):
+        return rest.rstrip(first[0])
+    return text.strip("`").removeprefix("json") if text.startswith("```") else text
+
+
+def _one_of_each(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    fields = {key.strip().lower(): value for key, value in pairs}
+    if len(fields) < len(pairs):
+        raise ValueError("a key is given twice")  # two statuses are no verdict
+    return fields

@@ -1,0 +1,34 @@
+"""The variables that a sandbox's commands get. Pure: the host's environment is an argument."""
+
+from collections.abc import Iterable, Mapping
+
+from mdtest.specs.settings import Settings
+
+
+def passed(names: Iterable[str], host: Mapping[str, str]) -> dict[str, str]:
+    return {name: host[name] for name in names if name in host}
+
+
+def declared(settings: Settings, host: Mapping[str, str]) -> dict[str, str]:
+    """`pass_env`, then `env`, in which the settings, front matter and -e are already layered."""
+    return passed(settings.pass_env, host) | settings.env
+
+
+def sandbox_environment(
+    settings: Settings,
+    host: Mapping[str, str],
+    *,
+    run_id: str,
+    seed: str,
+    spec: str | None = None,
+    attempt: int = 1,
+) -> dict[str, str]:
+    """With no spec, that of `init`."""
+    own = {"MDTEST_RUN_ID": run_id, "MDTEST_SEED": seed}
+    if spec is not None:
+        own |= {"MDTEST_SPEC": spec, "MDTEST_ATTEMPT": str(attempt)}
+    return declared(settings, host) | own
+
+
+def in_ci(host: Mapping[str, str]) -> bool:
+    return host.get("CI", "").strip().lower() in ("true", "1", "yes")

@@ -1,0 +1,80 @@
+"""All that is settled before anything runs: the checks, and the plan as an event."""
+
+import os
+import re
+import sys
+import time
+from collections.abc import Iterable, Sequence
+
+from mdtest import __version__
+from mdtest.errors import UsageError
+from mdtest.events import Plan, PlannedSpec, Shard
+from mdtest.git import git
+from mdtest.judge.stored import load_proof
+from mdtest.plan.checks import settings_problems, spec_problems
+from mdtest.run.sandboxes import base_request, request_for
+from mdtest.sandbox.seam import Backend
+from mdtest.specs.project import Project
+from mdtest.specs.spec import Spec
+from mdtest.text import encodable
+
+
+def default_seed() -> str:
+    return os.environ.get("GITHUB_SHA") or str(time.time_ns() // 10**6)
+
+
+def problems_of(project: Project, backend: Backend, specs: Iterable[Spec]) -> list[str]:
+    """Needs no engine and no key."""
+    problems = list(settings_problems(project))
+    general = backend.refusal(base_request(project.settings, "init"))
+    problems += [general] if general else []
+    for spec in specs:
+        problems += spec_problems(project, spec)
+        if (refusal := backend.refusal(request_for(spec))) and refusal != general:
+            problems.append(f"{spec.path}:1: {refusal}")
+        try:
+            load_proof(spec, project.workdir)
+        except UsageError as error:
+            problems += error.problems
+    return problems
+
+
+def new_plan(
+    project: Project, specs: Sequence[Spec], *, shard: Shard | None = None, dry_run: bool = False
+) -> Plan:
+    settings = project.settings
+    return Plan(
+        versions={"mdtest": __version__, "python": sys.version.split()[0]},
+        workdir=str(project.workdir),
+        repository=project.workdir.name if dry_run else _repository(project),
+        isolation=settings.isolation,
+        sandbox=settings.sandbox,
+        jobs=1 if settings.isolation == "soft" else settings.jobs,
+        dry_run=dry_run,
+        shard=shard,
+        specs=tuple(
+            PlannedSpec(
+                file=spec.file,
+                test_file=spec.path,
+                slug=spec.slug,
+                name=spec.name,
+                category=spec.category,
+                tags=spec.tags,
+                depends=spec.depends,
+                proof=load_proof(spec, project.workdir).state,
+                skip=spec.skip,
+            )
+            for spec in specs
+        ),
+    )
+
+
+def _repository(project: Project) -> str:
+    """`owner/name` of the origin, and the workdir's place in it; else the folder's name."""
+    origin = (git(project.workdir, "config", "--get", "remote.origin.url") or "").strip()
+    # Only the path: the rest of a URL may hold a token.
+    path = re.sub(r"^(?:\w+://[^/]*|[^/]*:)|[?#].*", "", origin).strip("/").removesuffix(".git")
+    if not path:
+        return project.workdir.name
+    inside = (git(project.workdir, "rev-parse", "--show-prefix") or "").strip("/\n")
+    return encodable("/".join([*path.split("/")[-2:], inside]).rstrip("/"))

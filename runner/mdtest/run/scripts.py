@@ -1,0 +1,56 @@
+"""The project's own shell commands: `init`, `setup` and `teardown`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from mdtest.agents.stream import Lines
+from mdtest.errors import StoppedError
+from mdtest.events import Entry
+from mdtest.run.state import Run
+from mdtest.run.transcript import Transcript
+from mdtest.sandbox.seam import Command, Exit, Sandbox
+from mdtest.sandbox.shell import BASH
+
+OUT_OF_MEMORY = "a process was killed because the sandbox ran out of memory; raise `memory`"
+_TAIL = 1500
+
+
+def run_script(
+    run: Run,
+    sandbox: Sandbox,
+    transcript: Transcript,
+    name: Literal["init", "setup", "teardown"],
+    commands: Sequence[str],
+    env: Mapping[str, str],
+    timeout: float,
+) -> tuple[Exit, str | None]:
+    """Run them in one bash that stops at the first failure; if one fails, also say how."""
+    tail = ""
+
+    def add(entry: Entry) -> None:
+        nonlocal tail
+        # Cut at a line's start, since half a secret could not be masked.
+        text = f"{tail}\n{entry.text}"
+        tail = text[max(text.rfind("\n", 0, max(len(text) - _TAIL, 0)), 0) :]
+        transcript.add(entry)
+
+    # `set -e` alone would let `a && b` fail unnoticed.
+    script = "set -e\n" + "".join(f"{{ :\n{each}\n}}\n(exit $?)\n" for each in commands)
+    transcript.add(Entry(kind="tool-call", tool=name, text="\n".join(commands)))
+    lines = Lines(add, run.secrets.mask, lambda text: Entry(kind="tool-result", text=text))
+    command = Command((*BASH, script, name), timeout, env, leaves_jobs=True)
+    try:
+        ended = sandbox.run(command, lambda stream, data: lines.feed(data))
+    finally:
+        lines.end()
+    if ended.ending == "stopped":
+        raise StoppedError
+    if ended.code == 0:
+        return ended, None
+    how = (
+        f"was still running after {timeout:g} s; start servers with &, or raise `timeout`"
+        if ended.code is None
+        else f"failed with exit status {ended.code}"
+    )
+    how += f"; {OUT_OF_MEMORY}" if ended.out_of_memory else ""
+    return ended, f"`{name}` {how}\n{run.secrets.mask(tail)[-_TAIL:].strip()}".strip()

@@ -1,0 +1,277 @@
+"""A run as a program drives it: one spec a call. The command line is built on this."""
+
+import os
+import threading
+import time
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from types import TracebackType
+from typing import Self
+
+from mdtest.errors import ExitCode, MdtestError, UsageError
+from mdtest.events import (
+    FileEnd,
+    Listener,
+    Notice,
+    Plan,
+    Reason,
+    ResultsFolder,
+    SlowSpec,
+    SpecResult,
+    new_run_id,
+    summarize,
+)
+from mdtest.events.outcome import SLOWEST
+from mdtest.report.files import Outputs, Reports
+from mdtest.run.flow import Flow, not_run
+from mdtest.run.journal import Journal
+from mdtest.run.memory import Memory
+from mdtest.run.options import Options
+from mdtest.run.preflight import default_seed, new_plan, problems_of
+from mdtest.run.resume import Finished
+from mdtest.run.secrets import Secrets
+from mdtest.run.state import Halt, Run
+from mdtest.sandbox.backends import make_backend
+from mdtest.sandbox.once import Once, in_background
+from mdtest.sandbox.seam import Backend, Context
+from mdtest.specs.project import Project, load_project
+from mdtest.specs.spec import Spec, load_spec
+from mdtest.specs.tree import Tree
+
+PathLike = str | os.PathLike[str]
+
+
+class Session:
+    """One run. It uses threads and no event loop, so it works where a loop is already running.
+
+    `settings` has the keys of mdtest.toml and counts as flags do. `sandbox` is "docker",
+    "kubernetes" or a back end. Bad input raises UsageError; all else comes back as a result.
+    """
+
+    _run: Run
+    _completing: threading.Lock
+    _exit_code: int | None = None
+    _signal_code: int | None = None
+
+    def __init__(
+        self,
+        workdir: PathLike | None = None,
+        *,
+        run_id: str | None = None,
+        seed: str | int | None = None,
+        settings: Mapping[str, object] | None = None,
+        sandbox: str | Backend | None = None,
+        options: Options | None = None,
+    ) -> None:
+        named = {"sandbox": sandbox} if isinstance(sandbox, str) else {}
+        project = load_project(workdir, {**(settings or {}), **named})
+        if sandbox is None or isinstance(sandbox, str):
+            sandbox = make_backend(project.settings.sandbox)
+        if problems := problems_of(project, sandbox, ()):
+            raise UsageError(*problems)
+        chosen_seed = default_seed() if seed is None else str(seed)
+        plan = new_plan(project, ())
+        self._begin(
+            project, sandbox, options or Options(), run_id or new_run_id(), chosen_seed, plan
+        )
+
+    @property
+    def run_id(self) -> str:
+        return self._run.id
+
+    @property
+    def folder(self) -> Path:
+        """Where the event log and the reports are."""
+        return self._run.folder.path
+
+    def run_file(self, path: PathLike) -> SpecResult:
+        """Run exactly this spec, whatever it depends on. A relative path is from the workdir.
+
+        It may be called from several threads at once.
+        """
+        if self._exit_code is not None:
+            raise UsageError("this session is complete; open another to run more specs")
+        project = self._run.project
+        file = project.workdir / path
+        identity = project.relative(file if file.exists() else path) or project.relative(file)
+        if identity is None:
+            raise UsageError(f"{path}: outside the workdir {project.workdir}; move the spec there")
+        spec = load_spec(project, identity)
+        if problems := problems_of(project, self._run.backend, [spec]):
+            raise UsageError(*problems)
+        for warning in spec.warnings:
+            self._run.warn(warning)
+        return self._run_spec(spec)
+
+    def complete(
+        self,
+        failed_files: Iterable[PathLike] | None = None,
+        top_slow: Iterable[SpecResult | tuple[PathLike, int]] | None = None,
+    ) -> int:
+        """Write the `summary` event and the reports, and remove every sandbox.
+
+        `top_slow` holds results, or files with milliseconds. Returns the exit code that
+        `mdtest run` would give. Later calls only return it again.
+        """
+        with self._completing:
+            if self._exit_code is None:
+                self._exit_code = ExitCode.NO_VERDICT
+                self._exit_code = self._finish(failed_files, top_slow)
+            return int(self._exit_code)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        if error is not None and self._exit_code is None:
+            self._run.halt.everything("the program that drove the run ended")
+            if isinstance(error, KeyboardInterrupt):
+                self._signal_code = ExitCode.INTERRUPTED
+            elif not isinstance(error, SystemExit):
+                # The specs that it never reached must not read as a green run.
+                message = f"the run was cut short by {type(error).__name__}"
+                self._run.emit(Notice(level="error", message=message))
+        self.complete()
+
+    def _begin(
+        self,
+        project: Project,
+        backend: Backend,
+        options: Options,
+        run_id: str,
+        seed: str,
+        plan: Plan,
+        outputs: Outputs | None = None,
+        watchers: Sequence[Listener] = (),
+    ) -> None:
+        if options.replay_only and options.rejudge:
+            raise UsageError("--rejudge needs the model and --replay-only forbids it; drop one")
+        self._began, self._slowest = time.monotonic(), SLOWEST
+        self._results: list[SpecResult] = []
+        self._times_run: Counter[str] = Counter()
+        self._counting, self._completing = threading.Lock(), threading.Lock()
+        halt, host = Halt(), dict(os.environ)
+        once = Once(halt.now)
+
+        def tree() -> Tree:
+            return once.get("tree", lambda: Tree(project))
+
+        memory = Memory(project, tree, lambda e: self._run.emit(e), always=options.changed)
+        results = ResultsFolder(project.results_dir)
+        try:
+            folder = results.new_run(run_id)
+            self._reports = Reports(folder, outputs or Outputs())
+            journal = Journal(
+                folder,
+                run_id,
+                seed,
+                reports=self._reports,
+                watchers=watchers,
+                reserve=2**20 + 8192 * len(plan.specs),
+                on_disk_fault=lambda: halt.everything("the results folder cannot be written"),
+            )
+        except OSError as error:
+            if results.run(run_id).events_file.exists():
+                raise UsageError(f"{error.filename}: that run id is taken; use another") from None
+            raise UsageError(
+                f"{results.path}: cannot be written ({error.strerror}); name another --results-dir"
+            ) from None
+        secrets = Secrets(project.settings, host)
+        self._run = Run(
+            id=run_id,
+            seed=seed,
+            project=project,
+            options=options,
+            host=host,
+            folder=folder,
+            journal=journal,
+            backend=backend,
+            memory=memory,
+            secrets=secrets,
+            halt=halt,
+            once=once,
+            more_follow=self._more_follow,
+        )
+        backend.attach(
+            Context(run_id, project, tree, journal.emit, halt.now, options.keep_containers)
+        )
+        named = [spec.model_copy(update={"name": secrets.mask(spec.name)}) for spec in plan.specs]
+        journal.emit(plan.model_copy(update={"specs": tuple(named)}))
+
+    def _more_follow(self) -> bool:
+        return False
+
+    def _run_spec(self, spec: Spec, finished: Finished | None = None) -> SpecResult:
+        run = self._run
+        with self._counting:
+            self._times_run[spec.path] += 1
+            times = self._times_run[spec.path]
+        slug = spec.slug if times == 1 else f"{spec.slug}-{times}"
+        spec = replace(spec, name=run.secrets.mask(spec.name))
+        if run.halt.cause:
+            return self._skip(spec, "stopped", f"stopped: {run.halt.cause}", slug)
+        try:
+            result = Flow(run, spec, slug).perform(finished)
+        except Exception as error:
+            # Whatever went wrong, the other specs' results and the reports must not go with it.
+            cause = str(error) if isinstance(error, MdtestError) else f"mdtest failed: {error!r}"
+            return self._record(not_run(spec, slug, "error", "sandbox", run.secrets.mask(cause)))
+        self._results.append(result)
+        return result
+
+    def _skip(self, spec: Spec, reason: Reason, why: str, slug: str | None = None) -> SpecResult:
+        run, slug = self._run, slug or spec.slug
+        run.save(run.folder.spec_text(slug), spec.text + "\n")
+        spec = replace(spec, name=run.secrets.mask(spec.name))
+        return self._record(not_run(spec, slug, "skipped", reason, why))
+
+    def _record(self, result: SpecResult) -> SpecResult:
+        self._run.emit(FileEnd.of(result))
+        self._results.append(result)
+        return result
+
+    def _finish(
+        self,
+        failed_files: Iterable[PathLike] | None,
+        top_slow: Iterable[SpecResult | tuple[PathLike, int]] | None,
+    ) -> int:
+        run = self._run
+        # Removing the last sandboxes and writing the reports do not wait for each other.
+        run.once.settle(10)
+        closing = in_background(run.backend.close)
+        try:
+            run.journal.release_reserve()
+            duration_ms = int((time.monotonic() - self._began) * 1000)
+            summary = summarize(
+                self._results, duration_ms, faulty=run.journal.faulty, slowest=self._slowest
+            )
+            code = self._signal_code or summary.exit_code
+            update: dict[str, object] = {}
+            if failed_files is not None:
+                update["failed_files"] = files = tuple(map(self._absolute, failed_files))
+                code = code or (ExitCode.FAILED if files else ExitCode.OK)
+            if top_slow is not None:
+                pairs = (
+                    (e.file, e.duration_ms) if isinstance(e, SpecResult) else e for e in top_slow
+                )
+                update["top_slow"] = tuple(
+                    SlowSpec(file=self._absolute(file), duration_ms=int(ms)) for file, ms in pairs
+                )
+            run.emit(summary.model_copy(update={**update, "exit_code": int(code)}))
+            for problem in self._reports.finish():
+                run.emit(Notice(level="error", message=problem))
+            run.memory.ingest(run.folder)
+        finally:
+            closing.result()
+            run.journal.close()
+        return code or (ExitCode.NO_VERDICT if run.journal.faulty else ExitCode.OK)
+
+    def _absolute(self, file: PathLike) -> str:
+        return str(self._run.project.workdir / file)

@@ -1,0 +1,79 @@
+"""An attempt's transcript: masked, shown as it happens, and bounded on disk."""
+
+import time
+from collections import deque
+from typing import BinaryIO
+
+from mdtest.events import Entry, Output, Phase, PhaseStart
+from mdtest.files import append, create
+from mdtest.run.state import Run
+from mdtest.text import one_line, shorten
+
+ENTRY_LIMIT = 64 * 1024
+HEAD_LIMIT = 8 * 1024**2
+TAIL_LIMIT = 256 * 1024
+_ENTRY_OVERHEAD = 100
+
+
+class Transcript:
+    """Past HEAD_LIMIT only the last TAIL_LIMIT of a phase is kept."""
+
+    def __init__(self, run: Run, slug: str, attempt: int) -> None:
+        self._run, self._slug, self._attempt = run, slug, attempt
+        self._began = time.monotonic()
+        self._phase: Phase = "sandbox"
+        self._file: BinaryIO | None = None
+        self._size = self._tail_size = self._left_out = 0
+        self._tail: deque[Entry] = deque()
+
+    def enter(self, phase: Phase) -> None:
+        self._flush_tail()
+        self._phase = phase
+        self._run.emit(PhaseStart(slug=self._slug, attempt=self._attempt, phase=phase))
+
+    def add(self, entry: Entry) -> None:
+        if self._size < HEAD_LIMIT:
+            self._keep(entry)
+            return
+        self._tail.append(entry)
+        self._tail_size += len(entry.text) + _ENTRY_OVERHEAD
+        while self._tail_size > TAIL_LIMIT and len(self._tail) > 1:
+            dropped = len(self._tail.popleft().text)
+            self._tail_size -= dropped + _ENTRY_OVERHEAD
+            self._left_out += dropped
+
+    def note(self, text: str) -> None:
+        self.add(Entry(kind="note", text=text))
+
+    def close(self) -> None:
+        self._flush_tail()
+        if self._file:
+            self._file.close()
+
+    def _flush_tail(self) -> None:
+        if self._left_out:
+            self._keep(Entry(kind="note", text=f"[… {self._left_out:,} characters left out …]"))
+        while self._tail:
+            self._keep(self._tail.popleft())
+        self._tail_size = self._left_out = 0
+
+    def _keep(self, entry: Entry) -> None:
+        mask = self._run.secrets.mask
+        entry = entry.model_copy(
+            update={
+                "text": shorten(mask(entry.text), ENTRY_LIMIT),
+                "tool": entry.tool and one_line(mask(entry.tool), 60),
+                "phase": self._phase,
+                "at_ms": int((time.monotonic() - self._began) * 1000),
+            }
+        )
+        line = entry.model_dump_json().encode() + b"\n"
+        self._size += len(line)
+        if not self._run.journal.disk_failed:
+            with self._run.journal.saving():
+                if self._file is None:
+                    path = self._run.folder.transcript_file(self._slug, self._attempt)
+                    path.unlink(missing_ok=True)  # `init` starts anew after a lost engine
+                    self._file = create(path)
+                append(self._file, line)
+        self._run.emit(Output(self._slug, self._attempt, entry))

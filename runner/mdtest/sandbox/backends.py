@@ -1,0 +1,29 @@
+"""From the `sandbox` setting to a back end. Each is imported only when it is chosen."""
+
+from contextlib import closing
+
+from mdtest.sandbox.seam import Backend
+from mdtest.specs.project import Project
+
+
+def make_backend(name: str) -> Backend:
+    if name == "kubernetes":
+        from mdtest.sandbox.kubernetes.backend import KubernetesBackend
+
+        return KubernetesBackend()
+    from mdtest.sandbox.docker.backend import DockerBackend
+
+    return DockerBackend()
+
+
+def sweep(project: Project) -> int:
+    """Remove kept sandboxes and what dead runs left. Returns how many things went."""
+    if project.settings.sandbox == "kubernetes":
+        from mdtest.sandbox.kubernetes import backend
+
+        return backend.sweep(project, kept_too=True)
+    from mdtest.sandbox.docker import sweep
+    from mdtest.sandbox.docker.engine import Engine
+
+    with closing(Engine()) as engine:
+        return sweep.sweep(engine, kept_too=True)
