@@ -143,7 +143,7 @@ class Workspaces:
             "/lower", kind="none", device=self._workdir, options="bind,ro"
         )
         mounts = [scratch, bind(self._workdir, "/project", read_only=True)]
-        mounts += [] if self.no_overlay else [lower | {"ReadOnly": True}]
+        mounts += [] if self.no_overlay else [lower]
         while True:
             try:
                 host: dict[str, object] = {"Mounts": mounts, "CapAdd": _KEEPER_CAPABILITIES}
