@@ -56,7 +56,7 @@ _VERDICT = """\
 Either may carry `"notes": ["..."]`. If the text above names another status file, this path wins: \
 no other is read."""
 
-_WRITE_IN_PLACE = " The path is a link: write to it, and do not remove or replace it."
+_WRITE_IN_PLACE = " The path is a link: write to it with `>` in the shell, and do not replace it."
 
 _STORED_DIFFERED = """\
 ## The earlier proof no longer holds

@@ -1,0 +1,232 @@
+"""A back end with no engine and no shell: files live in a dict, and every call is recorded.
+
+Its shell knows `cat FILE`, `echo TEXT`, `printenv NAME`, `put FILE TEXT`, `rm FILE`, `true`,
+`false` and `hang`. Its agent is a `Turn`, which speaks as Claude Code would.
+"""
+
+import json
+import threading
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from mdtest.errors import StoppedError
+from mdtest.sandbox.seam import Change, Exit, File, Step
+
+
+@dataclass(frozen=True)
+class Turn:
+    """What the agent does in one attempt."""
+
+    status: str | None = '{"status": "success"}'
+    proof: str | None = None
+    runs: tuple[str, ...] = ()
+    says: str = "Done."
+    cost: float | None = 0.01
+    api_error: int | None = None
+    exit: Exit | None = None
+    """Ends like this, with no result line."""
+    raises: Exception | None = None
+    meanwhile: Callable[["RecordingSandbox"], None] | None = None
+
+
+def passes(*session, **more):
+    """With lines, it also writes them as a proof: passes("$ cat a.txt", "hello")."""
+    text = "\n".join(["## It works", "", "```console", *session, "```", ""])
+    return Turn(proof=text if session else None, **more)
+
+
+def fails(error="it does not work", **more):
+    return Turn(status=json.dumps({"status": "failure", "error": error}), **more)
+
+
+def times_out(**more):
+    return Turn(exit=Exit("timeout"), **more)
+
+
+def api_error(code):
+    return Turn(status=None, api_error=code, cost=0.0)
+
+
+@dataclass(frozen=True)
+class Call:
+    kind: str
+    """agent, proof, init, setup or teardown."""
+    spec: str | None
+    env: dict
+    text: str
+    """The prompt, or the commands."""
+    sandbox: "RecordingSandbox"
+    argv: tuple = ()
+
+
+class RecordingBackend:
+    def __init__(self):
+        self.calls = []
+        self.sandboxes = []
+        self.image = "sha256:recorded"
+        self.open_errors = []
+        self.most_open = 0
+        self.closed = False
+        self.base = None
+        self._turns = defaultdict(list)
+        self._lock = threading.Lock()
+
+    def agent(self, spec, *turns):
+        """One turn for each agent started on `spec`; the last repeats. The default passes."""
+        self._turns[spec] = list(turns)
+
+    def made(self, kind):
+        return [call for call in self.calls if call.kind == kind]
+
+    @property
+    def judged(self):
+        """The spec of each agent that was started, in order."""
+        return [call.spec for call in self.made("agent")]
+
+    def next_turn(self, spec):
+        turns = self._turns[spec] or [Turn()]
+        return turns.pop(0) if len(turns) > 1 else turns[0]
+
+    def attach(self, context):
+        self.context, self.closed, self.base = context, False, None
+
+    def refusal(self, request):
+        return None
+
+    def image_id(self, request):
+        return self.image
+
+    def open(self, request):
+        with self._lock:
+            if self.open_errors:
+                raise self.open_errors.pop(0)
+            self.sandboxes.append(RecordingSandbox(self, request))
+            self.most_open = max(self.most_open, sum(not s.closed for s in self.sandboxes))
+            return self.sandboxes[-1]
+
+    def close(self):
+        self.closed = True
+
+
+class RecordingSandbox:
+    def __init__(self, backend, request):
+        self.backend, self.request, self.closed = backend, request, False
+        self.stop = backend.context.stop
+        self._tree = tree = backend.context.tree()
+        self._marked = None
+        if request.workspace == "empty":
+            self.files = {}
+        elif backend.base is not None:
+            self.files = dict(backend.base)
+        else:
+            paths = (path for path in tree.walk() if (tree.workdir / path).is_file())
+            self.files = {path: (tree.workdir / path).read_bytes() for path in paths}
+
+    def run(self, command, on_output):
+        env = dict(command.env)
+        if "MDTEST_STATUS_FILE" in env:
+            return self._agent(command, env, on_output)
+        *_, script, name = command.argv
+        lines = [s for s in script.splitlines() if s not in ("set -e", "{ :", "}", "(exit $?)")]
+        self._record(name, env, "\n".join(lines))
+        for line in lines:
+            step = self._shell(line, env)
+            on_output("out", step.output)
+            if step.code != 0:
+                return Exit("timeout") if step.code is None else Exit("exited", step.code)
+        return Exit("exited", 0)
+
+    def session(self, commands, env, timeout):
+        self._record("proof", env, "\n".join(commands))
+        for command in commands:
+            if self.stop.is_set():
+                raise StoppedError
+            yield self._shell(command, env)
+
+    def mark(self):
+        self._marked = dict(self.files)
+
+    def changes(self):
+        before, after = self._marked, self.files
+        return [
+            Change(p, "added" if p not in before else "changed" if p in after else "deleted")
+            for p in sorted({*before, *after})
+            if before.get(p) != after.get(p) and not self._tree.ignores(p)
+        ]
+
+    def written(self, name, limit):
+        return self.read(name, limit)
+
+    def find(self, globs):
+        return sorted(path for path in self.files if globs.match(path))
+
+    def read(self, path, limit):
+        if path not in self.files:
+            return File("missing")
+        data = self.files[path]
+        return File("file", data) if len(data) <= limit else File("too-large")
+
+    def service_logs(self):
+        return dict.fromkeys(self.request.services, b"ready\n")
+
+    def keep_as_base(self):
+        self.backend.base, self.closed = self.files, True
+
+    def close(self):
+        self.closed = True
+
+    def _record(self, kind, env, text, argv=()):
+        assert not self.closed
+        self.backend.calls.append(Call(kind, env.get("MDTEST_SPEC"), env, text, self, tuple(argv)))
+
+    def _agent(self, command, env, on_output):
+        self._record("agent", env, command.stdin, command.argv)
+        turn = self.backend.next_turn(env["MDTEST_SPEC"])
+        for name in command.clears:
+            self.files.pop(name, None)
+        for line in turn.runs:
+            self._shell(line, env)
+        for name, text in ((".test-status.json", turn.status), (".test-proof.md", turn.proof)):
+            if text is not None:
+                self.files[name] = text if isinstance(text, bytes) else text.encode()
+        for message in _messages(turn):
+            data = json.dumps(message).encode() + b"\n"
+            for start in range(0, len(data), 7):  # chunks split lines and characters
+                on_output("out", data[start : start + 7])
+        if turn.meanwhile:
+            turn.meanwhile(self)
+        if turn.raises:
+            raise turn.raises
+        return Exit("stopped") if self.stop.is_set() else turn.exit or Exit("exited", 0)
+
+    def _shell(self, line, env):
+        word, _, rest = line.partition(" ")
+        if word == "hang":
+            return Step("timeout")
+        if word == "put":
+            path, _, text = rest.partition(" ")
+            self.files[path] = text.encode() + b"\n"
+        elif word == "rm":
+            self.files.pop(rest, None)
+        elif word == "cat" and rest not in self.files:
+            return Step("exited", f"cat: {rest}: No such file or directory\n".encode(), 1)
+        printed = {
+            "cat": self.files.get(rest),
+            "echo": f"{rest}\n".encode(),
+            "printenv": f"{env.get(rest)}\n".encode(),
+            **dict.fromkeys(("put", "rm", "true", "false"), b""),
+        }
+        return Step("exited", printed[word], int(word == "false"))
+
+
+def _messages(turn):
+    usage = {"input_tokens": 100, "output_tokens": 10}
+    text = [{"type": "text", "text": turn.says}]
+    yield {"type": "assistant", "message": {"id": "1", "model": "recorded", "content": text}}
+    if turn.exit is None and turn.raises is None:
+        result = {"type": "result", "subtype": "success", "total_cost_usd": turn.cost}
+        if turn.api_error:
+            said = f"API Error: {turn.api_error}"
+            result |= {"is_error": True, "api_error_status": turn.api_error, "result": said}
+        yield result | {"usage": usage}
