@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from mdtest.plan import checksum, scan
+from mdtest.plan import scan
 from mdtest.run.memory import Memory
 from mdtest.specs.project import load_project
 from mdtest.specs.spec import load_spec
@@ -23,7 +23,7 @@ def begin(folder, *, always=True, env=None, image="sha256:1", path=SPEC, **flags
 def passes(checkout, meanwhile=lambda: None, **options):
     memory, recall = begin(checkout.path, **options)
     meanwhile()
-    saved = memory.confirm(recall)
+    saved = memory.confirm(recall, stored_proof=True)
     memory.ingest(checkout.log_run(checkout.result(SPEC, checksum=saved)))
     return saved
 
@@ -131,6 +131,21 @@ def test_nothing_is_saved_if_an_input_changed_meanwhile_even_back(covered):
     assert not unchanged(covered)
 
 
+@pytest.mark.parametrize("change", [os.unlink, lambda file: file.write_text("two\n")])
+@pytest.mark.parametrize("inputs", ["**/main.py", ["src/main.py", "/main.py"], []])
+@pytest.mark.parametrize("name", ["main.py", "src/main.py"])
+def test_nothing_is_saved_if_an_input_changed_while_earlier_specs_ran(
+    checkout, inputs, change, name
+):
+    checkout.spec("a", "Works.", inputs=inputs)
+    file = checkout.write(name, "one\n")
+    memory, first = begin(checkout.path)
+    time.sleep(0.02)
+    change(file)
+    recall = memory.recall(first.basis.spec, {}, lambda: "sha256:1")
+    assert memory.confirm(recall, stored_proof=False) is None
+
+
 def test_nothing_is_saved_if_someone_else_wrote_the_proof_meanwhile(covered):
     memory, recall = begin(covered.path)
     covered.write("specs/__proofs__/a.md", "never run")
@@ -181,8 +196,7 @@ def test_a_file_is_read_once_however_many_specs_and_runs_cover_it(checkout, monk
 
 
 def test_a_big_project_is_hashed_only_when_asked(checkout, monkeypatch):
-    for module in (scan, checksum):
-        monkeypatch.setattr(module, "MANY_FILES", 1)
+    monkeypatch.setattr(scan, "MANY_FILES", 1)
     checkout.spec("a", "Works.")
     assert passes(checkout, always=False) is None
     assert not unchanged(checkout)

@@ -1,5 +1,7 @@
 """mdtest daemon"""
 
+import os
+
 import click
 
 from mdtest.cli.common import open_project, project_options
@@ -32,7 +34,7 @@ def command(action: str, workdir: str | None, results_dir: str | None) -> None:
         if (status := ask(root, "status")) and status["version"] != __version__:
             control.stop(root)
         if control.running_pid(root) is None:
-            control.start(root, results_dir)
+            control.start(root, os.path.abspath(results_dir) if results_dir else None)
     if (status := ask(root, "status", timeout=20)) is None:
         pid = control.running_pid(root)
         click.echo("not running" if pid is None else f"not answering: pid {pid}")

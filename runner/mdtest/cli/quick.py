@@ -66,6 +66,7 @@ class Question:
             self.changed, self._warnings = changes_since(workdir, ref)
 
     def ask_daemon(self, results_dir: str | None) -> "Affected | None":
+        results_dir = os.path.abspath(results_dir) if results_dir else None
         answer: Affected | None = ask(
             self._workdir, "select", changed=self.changed, results_dir=results_dir
         )

@@ -50,7 +50,7 @@ def command(
             continue
         saved, unanswered = set(), unanswered | saved
         try:
-            project = open_project(project.workdir, results_dir)
+            project = open_project(str(project.workdir), results_dir)
             specs = affected_by_saves(project, paths, unanswered)
         except (UsageError, NoSpecsError) as error:
             # What was saved stays due until the spec or the settings are mended.

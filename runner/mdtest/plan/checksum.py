@@ -3,7 +3,6 @@
 import hmac
 import json
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -11,7 +10,7 @@ from dataclasses import dataclass, replace
 from mdtest import __version__
 from mdtest.errors import UsageError
 from mdtest.plan.coverage import Coverage, coverage_of, settings_files
-from mdtest.plan.scan import MANY_FILES, Scan, Scanner
+from mdtest.plan.scan import Listing, Scan, Scanner
 from mdtest.specs.project import Project
 from mdtest.specs.spec import Spec, load_spec
 from mdtest.specs.tree import Tree
@@ -34,12 +33,23 @@ class Basis:
     rest: Scan | None
     """The whole project, where that is covered; None if it was too big to be worth hashing."""
     proof: Scan
-    taken_ns: int
+    other_proofs: Scan
+    """Those of its dependencies."""
+
+    @property
+    def inputs(self) -> tuple[Scan | None, ...]:
+        """All that the spec's own run has no cause to write."""
+        return self.named, self.rest, self.other_proofs
+
+    @property
+    def touched_ns(self) -> int:
+        """Its dependencies' proofs aside, which their runs write just before."""
+        return max(scan.touched_ns for scan in (self.named, self.rest, self.proof) if scan)
 
     @property
     def digest(self) -> str:
         """Of the parts that there are."""
-        parts = (self.named.content, self.rest.content if self.rest else "-", self.proof.content)
+        parts = (scan.content if scan else "-" for scan in (*self.inputs, self.proof))
         return hmac.digest(self.context.encode(), ":".join(parts).encode(), "sha256").hex()
 
     @property
@@ -51,17 +61,20 @@ class Checksums:
     """Safe to share between threads. With `always`, no project is too big."""
 
     def __init__(
-        self, project: Project, tree: Callable[[], Tree], key: bytes, *, always: bool
+        self, project: Project, tree: Callable[[], Tree], key: bytes, top: set[str], *, always: bool
     ) -> None:
         self._project, self._tree, self._key = project, tree, key
-        self._scanner = Scanner(project, key)
+        self._scanner = Scanner(project, key, top)
         self._is_small = True if always else None
         self._lock = threading.Lock()
-        self._shared: dict[bool, Scan] | None = None
+        self._looks_begun = 0
+        self._newest: dict[bool, tuple[int, Scan]] = {}
+        """The last look at the whole project and its number, with soft isolation and without."""
+        self._shared_from: int | None = None
         self._touched_ns: dict[bool, int] = {}
 
     def take(self, spec: Spec, env: Mapping[str, str], image_id: str) -> Basis:
-        taken_ns, covered = time.time_ns(), self._with_dependencies(spec)
+        covered = self._with_dependencies(spec)
         facts = [
             __version__,
             spec.path,
@@ -78,8 +91,8 @@ class Checksums:
             context=context.hex(),
             named=self._named(spec, covered),
             rest=self._rest(spec, covered, fresh=False),
-            proof=self._scanner.scan([spec.proof_path]),
-            taken_ns=taken_ns,
+            proof=self._scanner.scan(Listing({spec.proof_path})),
+            other_proofs=self._other_proofs(spec, covered),
         )
 
     def retake(self, basis: Basis) -> Basis:
@@ -87,24 +100,26 @@ class Checksums:
             basis,
             named=self._named(basis.spec, basis.covered),
             rest=self._rest(basis.spec, basis.covered, fresh=True),
-            proof=self._scanner.scan([basis.spec.proof_path]),
+            proof=self._scanner.scan(Listing({basis.spec.proof_path})),
+            other_proofs=self._other_proofs(basis.spec, basis.covered),
         )
 
     def project_touched_since(self, spec: Spec, moment_ns: int) -> bool:
         """What can still be told where the project was too big to hash."""
         with self._lock:
             if spec.soft not in self._touched_ns:
-                self._touched_ns[spec.soft] = self._scanner.last_touched(self._hidden(spec))
+                everything = self._scanner.everything(self._hidden(spec))
+                self._touched_ns[spec.soft] = self._scanner.last_touched(everything)
             return self._touched_ns[spec.soft] >= moment_ns
 
     @contextmanager
     def sharing(self) -> Iterator[None]:
         """Meanwhile `take` starts from the newest look at the whole project, not its own."""
-        self._shared = {}
+        self._shared_from = self._looks_begun
         try:
             yield
         finally:
-            self._shared = None
+            self._shared_from = None
 
     def save(self) -> None:
         self._scanner.save()
@@ -122,27 +137,34 @@ class Checksums:
         return covered
 
     def _named(self, spec: Spec, covered: dict[str, Coverage]) -> Scan:
-        paths = settings_files(self._project) | covered.keys()
-        for path, coverage in covered.items():
-            paths.update(coverage.files, [coverage.proof] if path != spec.path else [])
+        listing = Listing(settings_files(self._project) | covered.keys())
+        listing.files.update(file for coverage in covered.values() for file in coverage.files)
         for inputs in {coverage.inputs for coverage in covered.values()} - {()}:
-            paths.update(self._scanner.matching(inputs))
-        return self._scanner.scan(paths - {spec.proof_path})
+            self._scanner.add_matching(inputs, listing)
+        listing.files.discard(spec.proof_path)
+        return self._scanner.scan(listing)
+
+    def _other_proofs(self, spec: Spec, covered: dict[str, Coverage]) -> Scan:
+        proofs = {coverage.proof for coverage in covered.values()}
+        return self._scanner.scan(Listing(proofs - {spec.proof_path}))
 
     def _rest(self, spec: Spec, covered: dict[str, Coverage], *, fresh: bool) -> Scan | None:
         if all(coverage.inputs for coverage in covered.values()):
-            return Scan("", "")
-        hidden = self._hidden(spec)
+            return Scan()
+        hidden, asked = self._hidden(spec), self._looks_begun
         with self._lock:
             if self._is_small is None:
-                sample = self._scanner.everything(hidden, MANY_FILES + 1)
-                self._is_small = not self._scanner.is_big(sample)
+                self._is_small = not self._scanner.is_big(hidden)
             if not self._is_small and not spec.settings.inputs:
                 return None
-            shared = {} if self._shared is None else self._shared
-            if fresh or spec.soft not in shared:
-                shared[spec.soft] = self._scanner.scan(self._scanner.everything(hidden))
-            return shared[spec.soft]
+            # A look that began while this call waited for the lock is as good as its own.
+            number, scan = self._newest.get(spec.soft, (0, None))
+            shared_from = None if fresh else self._shared_from
+            if scan is None or number <= (asked if shared_from is None else shared_from):
+                self._looks_begun += 1
+                scan = self._scanner.scan(self._scanner.everything(hidden))
+                self._newest[spec.soft] = self._looks_begun, scan
+            return scan
 
     def _hidden(self, spec: Spec) -> list[str]:
         return [] if spec.soft else self._tree().hidden

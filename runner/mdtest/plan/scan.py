@@ -3,12 +3,13 @@
 import hashlib
 import hmac
 import os
+import re
 import stat
 import threading
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
 
 from mdtest.events import ResultsFolder
 from mdtest.plan.coverage import anchors
@@ -20,20 +21,38 @@ from mdtest.store.cache import Cache, Fact, is_settled, stamp_of
 
 MANY_FILES = 5000
 MANY_BYTES = 64 * 2**20
+_OWN_SCRATCH = re.compile(r"\.mdtest-[0-9a-f]{12,}(\.tmp)?\Z")
 
 
-class Scan(NamedTuple):
-    content: str
+@dataclass
+class Listing:
+    files: set[str] = field(default_factory=set)
+    folders: set[str] = field(default_factory=set)
+    """Where the files were looked for. Only their times show that one was removed."""
+
+
+@dataclass(frozen=True)
+class Scan:
+    content: str = ""
     """A keyed hash of the files' names, contents and executable bits."""
-    stamps: str
+    stamps: str = ""
     """Also moves when a file is changed and then changed back."""
+    touched_ns: int = field(default=0, compare=False)
+    """No file was written, added or removed after this."""
+
+
+def top_names(project: Project) -> set[str]:
+    try:
+        return {name for name in os.listdir(project.workdir) if not _OWN_SCRATCH.match(name)}
+    except OSError:
+        return set()
 
 
 class Scanner:
-    """Safe to share between threads."""
+    """Safe to share between threads. `top` is what `top_names` gave when the run began."""
 
-    def __init__(self, project: Project, key: bytes) -> None:
-        self._project, self._key = project, key
+    def __init__(self, project: Project, key: bytes, top: set[str]) -> None:
+        self._project, self._key, self._top = project, key, top
         self._root = os.path.join(project.workdir, "")
         self._never = {STATUS_FILE, PROOF_FILE, project.relative(project.results_dir)}
         self._cache = Cache(ResultsFolder(project.results_dir), "digest")
@@ -41,47 +60,52 @@ class Scanner:
         self._known: dict[str, Fact] = {}
         self._unsaved: dict[str, Fact] = {}
 
-    def matching(self, inputs: tuple[str, ...]) -> list[str]:
+    def add_matching(self, inputs: tuple[str, ...], listing: Listing) -> None:
         """The files that the globs match. A cache folder counts only if one of them names it."""
         globs = Globs.of(inputs)
         named = {part for glob in inputs if glob[:1] != "!" for part in glob.split("/")}
-        skipped = CACHES - named
-        found = (path for start in anchors(inputs) for path in self._walk(start, skipped, ()))
-        return sorted({path for path in found if globs.match(path)})
+        for start in anchors(inputs):
+            found = self._walk(start, CACHES - named, (), listing.folders)
+            listing.files.update(filter(globs.match, found))
 
-    def everything(self, hidden: Collection[str], limit: int | None = None) -> list[str]:
-        """The project's files, or just `limit` of them."""
-        return sorted(islice(self._walk("", CACHES, hidden), limit))
+    def everything(self, hidden: Collection[str]) -> Listing:
+        folders: set[str] = set()
+        return Listing(set(self._walk("", CACHES, hidden, folders)), folders)
 
-    def is_big(self, files: Collection[str]) -> bool:
+    def is_big(self, hidden: Collection[str]) -> bool:
+        files = list(islice(self._walk("", CACHES, hidden, set()), MANY_FILES + 1))
         sizes = (facts.st_size for path in files if (facts := self._stat(path)))
         return len(files) > MANY_FILES or sum(sizes) > MANY_BYTES
 
-    def scan(self, paths: Iterable[str]) -> Scan:
-        paths = sorted(paths)
+    def scan(self, listing: Listing) -> Scan:
+        paths = sorted(listing.files)
+        # A run may put a scratch file in the workdir itself, so there only names can tell.
+        touched = self.last_touched(Listing(folders=listing.folders - {""}))
+        if "" in listing.folders and not self._top <= top_names(self._project):
+            touched = time.time_ns()
         content, stamps = hmac.new(self._key, digestmod="sha256"), hashlib.sha256()
         with self._lock:  # so that specs which start together do not all read the same files
             self._known |= self._cache.read([path for path in paths if path not in self._known])
             for path in paths:
-                stamp, digest = self._fact(path)
+                stamp, digest, changed = self._fact(path)
                 content.update(os.fsencode(f"{path}\0{digest}\0"))
                 stamps.update(stamp.encode())
-        return Scan(content.hexdigest(), stamps.hexdigest())
+                touched = max(touched, changed)
+        return Scan(content.hexdigest(), stamps.hexdigest(), touched)
 
-    def last_touched(self, hidden: Collection[str]) -> int:
-        """When a file of the project was last written, added or removed, in nanoseconds."""
+    def last_touched(self, listing: Listing) -> int:
+        """A scan's `touched_ns`, without reading any file."""
 
         def changed(path: str, otherwise: int) -> int:
             return facts.st_ctime_ns if (facts := self._stat(path)) else otherwise
 
         now = time.time_ns()
-        folders: list[str] = []
-        times = [changed(path, now) for path in self._walk("", CACHES, hidden, folders.append)]
-        for folder in folders:
+        times = [changed(path, now) for path in listing.files]
+        for folder in listing.folders:
             # A run that stores a folder's first proof changes that folder itself.
             if (moment := changed(folder, now)) > changed(os.path.join(folder, PROOFS_FOLDER), 0):
                 times.append(moment)
-        return max(times, default=now)
+        return max(times, default=0)
 
     def save(self) -> None:
         with self._lock:
@@ -93,15 +117,20 @@ class Scanner:
         start: str,
         skipped: Collection[str],
         hidden: Collection[str],
-        on_folder: Callable[[str], None] = lambda _: None,
+        folders: set[str],
     ) -> Iterator[str]:
         if not os.path.isdir(self._root + start):
-            yield from [start] if os.path.lexists(self._root + start) else []
+            if os.path.lexists(self._root + start):
+                yield start
+                return
+            while start and not os.path.isdir(self._root + start):
+                start = os.path.dirname(start)
+            folders.add(start)
             return
         left_out = {*self._never, *hidden}
         pending, followed = [] if start in left_out else [start], set()
         while pending:
-            on_folder(folder := pending.pop())
+            folders.add(folder := pending.pop())
             prefix = os.path.join(folder, "")
             try:
                 entries = sorted(os.scandir(self._root + folder), key=lambda entry: entry.name)
@@ -115,7 +144,8 @@ class Scanner:
                 if entry.is_dir(follow_symlinks=False):
                     pending.append(path)
                     continue
-                yield path
+                if not _OWN_SCRATCH.match(entry.name):
+                    yield path
                 if entry.is_symlink() and os.path.isdir(entry.path):
                     # What lies outside the workdir is not in the sandbox either.
                     target = self._project.relative(os.path.realpath(entry.path))
@@ -131,7 +161,8 @@ class Scanner:
                 continue
         return None
 
-    def _fact(self, path: str) -> Fact:
+    def _fact(self, path: str) -> tuple[str, str, int]:
+        """The file's stamp, what counts of it, and its ctime."""
         file, link = self._root + path, ""
         try:
             facts = os.lstat(file)
@@ -140,7 +171,7 @@ class Scanner:
                 if self._project.relative(os.path.realpath(file)) and os.path.isfile(file):
                     facts = os.stat(file)
         except OSError:
-            return "", "missing"
+            return "", "missing", 0
         stamp = stamp_of(facts)
         known = self._known.get(path)
         if known is None or known[0] != stamp:
@@ -148,7 +179,11 @@ class Scanner:
             known = (stamp, self._digest(file) if stat.S_ISREG(facts.st_mode) else "special")
             if settled:
                 self._known[path] = self._unsaved[path] = known
-        return stamp, f"{known[1] or stamp}:{facts.st_mode & stat.S_IXUSR}:{link}"
+        return (
+            stamp,
+            f"{known[1] or stamp}:{facts.st_mode & stat.S_IXUSR}:{link}",
+            facts.st_ctime_ns,
+        )
 
     def _digest(self, file: str) -> str:
         """Empty for a file that cannot be read: its stamp stands in."""

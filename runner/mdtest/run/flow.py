@@ -22,7 +22,7 @@ from mdtest.run.attempt import Attempt
 from mdtest.run.ending import Ending, Story
 from mdtest.run.environment import declared, in_ci, sandbox_environment
 from mdtest.run.memory import Recall
-from mdtest.run.resume import Finished, carry
+from mdtest.run.resume import Finished, carry, may_carry
 from mdtest.run.retry import RetryPolicy, Setback
 from mdtest.run.sandboxes import request_for
 from mdtest.run.state import Run
@@ -56,9 +56,13 @@ class Flow:
         """`finished` is the spec's result in a run that is being resumed."""
         run, spec = self._run, self._spec
         with suppress(SandboxError, StoppedError):  # the attempt will meet it too, and report it
-            if finished and run.memory.still_holds(finished, self.recall):
+            if (
+                finished
+                and may_carry(finished, run.options)
+                and run.memory.still_holds(finished, self.recall)
+            ):
                 with run.journal.saving():
-                    return carry(finished, run.folder, run.emit)
+                    return carry(finished, spec.proof_path, run.folder, run.emit)
         began = time.monotonic()
         run.emit(
             FileStart(

@@ -3,6 +3,7 @@
 import json
 import os
 import threading
+import time
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from mdtest.errors import MdtestError
 from mdtest.events import Listener, Notice, ResultsFolder, RunFolder, SpecResult
 from mdtest.files import write_file
 from mdtest.plan.checksum import Basis, Checksums
+from mdtest.plan.scan import top_names
 from mdtest.run.resume import Finished
 from mdtest.specs.project import Project
 from mdtest.specs.spec import Spec
@@ -50,6 +52,9 @@ class Memory:
         self._confirmed: dict[str, Basis] = {}
         if always:
             self._history.refuse_newer()
+        with suppress(OSError):  # made first, so that it is no change during the run
+            self._results.prepare()
+        self._began_ns, self._top = time.time_ns(), top_names(project)
 
     def recall(self, spec: Spec, env: Mapping[str, str], image_id: Callable[[], str]) -> Recall:
         """Before a spec's first attempt. `env` is the environment that the project declares."""
@@ -66,14 +71,17 @@ class Memory:
             told["MDTEST_CHECKSUM_CHANGED"] = "false" if unchanged else "true"
         return Recall(unchanged, told, basis)
 
-    def confirm(self, recall: Recall, *, stored_proof: bool = True) -> str | None:
-        """After a success: the checksum to remember, or None if an input changed meanwhile.
+    def confirm(self, recall: Recall, *, stored_proof: bool) -> str | None:
+        """After a success: the checksum to remember, or None if an input changed in this run.
 
         The spec's proof may differ from before only if the run itself has stored it.
         """
         before = recall.basis
+        # A private workspace may be a copy that the run took before it came to this spec.
+        if before.touched_ns >= self._began_ns and not before.spec.soft:
+            return None
         after = self._checksums.retake(before)
-        if (after.named, after.rest) != (before.named, before.rest):
+        if after.inputs != before.inputs:
             return None
         if after.proof != before.proof and not stored_proof:
             return None
@@ -88,7 +96,7 @@ class Memory:
         basis = {"success": confirmed, "failure": recall.basis}.get(result.status)
         if basis is not None:
             with suppress(OSError):  # then the spec just runs again
-                noted = {"digest": basis.digest, "takenNs": basis.taken_ns}
+                noted = {"digest": basis.digest, "sinceNs": self._began_ns}
                 write_file(folder.spec(result.slug) / _BASIS_FILE, json.dumps(noted))
 
     def still_holds(self, finished: Finished, recall: Recall) -> bool:
@@ -98,7 +106,7 @@ class Memory:
             noted = json.loads((finished.folder.spec(basis.spec.slug) / _BASIS_FILE).read_bytes())
             return noted["digest"] == basis.digest and (
                 basis.rest is not None
-                or not self._checksums.project_touched_since(basis.spec, noted["takenNs"])
+                or not self._checksums.project_touched_since(basis.spec, noted["sinceNs"])
             )
         except (OSError, ValueError, LookupError, TypeError):
             return False
@@ -119,7 +127,9 @@ class Memory:
     def _checksums(self) -> Checksums:
         with self._lock:
             if self._made is None:
-                self._made = Checksums(self._project, self._tree, self._key(), always=self._always)
+                self._made = Checksums(
+                    self._project, self._tree, self._key(), self._top, always=self._always
+                )
             return self._made
 
     def _key(self) -> bytes:

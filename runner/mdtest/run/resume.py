@@ -3,11 +3,9 @@
 This finds their results and copies them. Whether one still holds is for `Memory` to say.
 """
 
-import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from mdtest.errors import UsageError
 from mdtest.events import (
@@ -21,7 +19,8 @@ from mdtest.events import (
     SpecResult,
     Summary,
 )
-from mdtest.files import make_folder, replacing
+from mdtest.files import replacing
+from mdtest.run.options import Options
 from mdtest.specs.project import Project
 from mdtest.store.liveness import is_live
 from mdtest.store.order import newest_first
@@ -77,10 +76,29 @@ def find_interrupted(project: Project) -> Interrupted | None:
     return Interrupted(plan, finished) if plan else None
 
 
-def carry(finished: Finished, into: RunFolder, emit: Listener) -> SpecResult:
-    """Repeat a finished spec in a new run: its files and its events."""
-    end = finished.end
-    _copy(finished.folder.spec(end.slug), into.spec(end.slug))
+def may_carry(finished: Finished, options: Options) -> bool:
+    """Whether this run's flags would let the result stand."""
+    result = finished.end.result
+    if result.flaky and options.fail_on_flaky != (result.reason == "flaky"):
+        return False
+    if result.judged:
+        awaits_review = result.reason == "proof" and result.trust == "rejudged"
+        return not (awaits_review and options.update_proofs)
+    # No model was paid for it, and one may now be at hand for a proof that differed.
+    return result.status == "success" and not options.rejudge
+
+
+def carry(finished: Finished, proof_path: str, into: RunFolder, emit: Listener) -> SpecResult:
+    """Repeat a finished spec in a new run: its files, a proof kept for review, and its events."""
+    end, source = finished.end, finished.folder
+    files = [*source.spec(end.slug).rglob("*"), source.path / "proofs" / proof_path]
+    for file in files:
+        if file.is_file() and not file.is_symlink():
+            with (
+                file.open("rb") as old,
+                replacing(into.path / file.relative_to(source.path)) as new,
+            ):
+                shutil.copyfileobj(old, new)
     for step in finished.steps:
         emit(step)
     emit(FileEnd.of(end.result, carried_from=end.carried_from or finished.folder.path.name))
@@ -104,13 +122,3 @@ def _read(run: RunFolder) -> _Log:
             elif isinstance(event, Summary) and log.plan is not None:
                 log.is_whole = not was_stopped and len(log.ended) >= len(log.plan.specs)
     return log
-
-
-def _copy(source: Path, target: Path) -> None:
-    for folder, _, names in os.walk(source):
-        copy = make_folder(target / os.path.relpath(folder, source))
-        for name in names:
-            file = Path(folder, name)
-            if file.is_file() and not file.is_symlink():
-                with file.open("rb") as old, replacing(copy / name) as new:
-                    shutil.copyfileobj(old, new)
