@@ -161,7 +161,6 @@ def _quote(text: str) -> str:
 
 
 def _launch_script(command: Command, workdir: str, agent_path: str, marker: str) -> bytes:
-    program = _quote(command.argv[0])
     lines = [f"cd -- {_quote(workdir)} || exit 126"]
     lines += [
         f"[[ ! -e {path} && ! -L {path} ]] || rm -rf -- {path} || exit 126"
@@ -171,8 +170,7 @@ def _launch_script(command: Command, workdir: str, agent_path: str, marker: str)
     lines.append(f"set -- {' '.join(map(_quote, command.argv))}")
     if "/" not in command.argv[0]:
         lines.append(
-            f"PATH=$PATH:{agent_path}; hash -- {program} 2>/dev/null && "
-            f'set -- "${{BASH_CMDS[$1]}}" "${{@:2}}"'
+            f'PATH=$PATH:{agent_path}; __mdtest=$(type -P -- "$1") && set -- "$__mdtest" "${{@:2}}"'
         )
     lines += [f"export {_quote(f'{name}={value}')}" for name, value in command.env.items()]
     stdin = f" < <(printf %s {_quote(command.stdin)})" if command.stdin else ""
