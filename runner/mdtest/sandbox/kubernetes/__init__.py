@@ -1,0 +1,1 @@
+"""The Kubernetes back end: each sandbox is a pod."""

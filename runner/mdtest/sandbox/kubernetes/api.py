@@ -1,0 +1,181 @@
+"""The cluster's API for the pods of one namespace, with its failures in the user's terms."""
+
+import json
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+from urllib.parse import quote, urlencode
+
+import urllib3
+import websocket
+from kubernetes import config
+from kubernetes.client.configuration import Configuration
+from kubernetes.client.exceptions import ApiException
+from kubernetes.client.rest import RESTClientObject
+from kubernetes.config.incluster_config import InClusterConfigLoader
+from kubernetes.stream import ws_client
+
+from mdtest.errors import SandboxError
+from mdtest.sandbox.kubernetes.channel import Socket
+from mdtest.specs.settings import Settings
+from mdtest.text import one_line, suggest
+
+Object = dict[str, Any]
+
+_TIMEOUTS = (10, 30)
+_OWN_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
+
+
+class RefusedError(SandboxError):
+    """The cluster answered, and the answer was no."""
+
+    def __init__(self, message: str, status: int, said: str) -> None:
+        super().__init__(message, passing=status in (409, 429) or status >= 500)
+        self.status, self.said = status, said
+
+    @property
+    def is_about_rights(self) -> bool:
+        return self.status == 401 or (self.status == 403 and " cannot " in self.said)
+
+
+class Api:
+    """Safe to share between threads, unlike the library's own `stream`."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._config = Configuration(retries=0, connection_pool_maxsize=settings.jobs * 2 + 4)
+        default = _load(self._config, settings.kubernetes_context)
+        self.namespace = settings.kubernetes_namespace or default
+        self._pods = f"{self._config.host}/api/v1/namespaces/{quote(self.namespace, safe='')}/pods"
+        self._rest = RESTClientObject(self._config)
+
+    def create(self, pod: Object) -> None:
+        self._request("create a pod", "POST", "", pod)
+
+    def get(self, name: str) -> Object | None:
+        try:
+            return dict(json.loads(self._request("look at a pod", "GET", f"/{name}")))
+        except RefusedError as error:
+            if error.status == 404:
+                return None
+            raise
+
+    def labelled(self, selector: str) -> list[Object]:
+        query = urlencode({"labelSelector": selector})
+        return list(json.loads(self._request("list pods", "GET", f"?{query}"))["items"])
+
+    def delete(self, name: str) -> bool:
+        """At once, which frees its quota: nothing in it has any use for a graceful end."""
+        try:
+            self._request("delete a pod", "DELETE", f"/{name}?gracePeriodSeconds=0")
+        except RefusedError as error:
+            if error.status == 404:
+                return False
+            raise
+        return True
+
+    def log(self, name: str, container: str, *, previous: bool) -> bytes:
+        query = urlencode({"container": container, "previous": previous, "tailLines": 5000})
+        return self._request("read a service's log", "GET", f"/{name}/log?{query}")
+
+    def connect(self, name: str, container: str, argv: Sequence[str] | None = None) -> Socket:
+        """Start a process, or with no `argv` attach to the container's first one."""
+        verb = "exec" if argv else "attach"
+        query = [("container", container), *(("command", word) for word in argv or ())]
+        query += [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
+        url = "ws" + f"{self._pods}/{name}/{verb}?{urlencode(query)}".removeprefix("http")
+        try:
+            return Socket(ws_client.create_websocket(self._config, url, self._headers()))
+        except websocket.WebSocketBadStatusException as error:
+            body = error.resp_body or b""
+            raise self._refused(f"{verb} into a pod", error.status_code, body) from None
+        except (websocket.WebSocketException, OSError) as error:
+            raise self._unreachable(error) from None
+
+    def close(self) -> None:
+        self._rest.close()
+
+    def _request(self, doing: str, method: str, path: str, body: Object | None = None) -> bytes:
+        headers = {"Content-Type": "application/json", **self._headers()}
+        try:
+            response = self._rest.request(
+                method, self._pods + path, headers, body, _request_timeout=_TIMEOUTS
+            )
+            data = bytes(response.read())
+        except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
+            raise self._unreachable(error) from None
+        if response.status >= 300:
+            raise self._refused(doing, response.status, data)
+        if "/log?" not in path and not data.lstrip().startswith(b"{"):
+            raise SandboxError(f"{self._config.host} is no Kubernetes API; check the kubeconfig")
+        return data
+
+    def _headers(self) -> dict[str, str]:
+        """Asked for each time, since tokens expire during a long run."""
+        token = self._config.auth_settings().get("BearerToken")
+        return {"authorization": token["value"]} if token else {}
+
+    def _refused(self, doing: str, status: int, body: bytes) -> RefusedError:
+        try:
+            said = str(json.loads(body)["message"])
+        except (ValueError, KeyError, TypeError):
+            said = body.decode(errors="replace") or f"HTTP {status}"
+        remedy = "check the settings, and the namespace's policies"
+        if status == 401:
+            remedy = "log in to the cluster again, or check kubernetes_context"
+        elif status == 403 and " cannot " in said:
+            remedy = "bind mdtest's Role (deploy/kubernetes-role.yaml) to this user there"
+        elif status == 404:
+            remedy = "create the namespace, or check kubernetes_namespace"
+        elif status >= 500:
+            remedy = "check the cluster's health"
+        return RefusedError(
+            f'the cluster would not let mdtest {doing} in the namespace "{self.namespace}" '
+            f"({one_line(said, 1000)}); {remedy}",
+            status,
+            said,
+        )
+
+    def _unreachable(self, error: Exception) -> SandboxError:
+        cause = re.sub(r"<[^>]*>:? ?", "", str(getattr(error, "reason", None) or error))
+        return SandboxError(
+            f"the cluster at {self._config.host} does not answer ({one_line(cause)}); "
+            "check kubernetes_context, and that `kubectl get pods` works",
+            passing=True,
+        )
+
+
+def _load(into: Configuration, context: str | None) -> str:
+    """Find the cluster as kubectl would, and return the default namespace there."""
+    files = os.environ.get("KUBECONFIG") or os.path.expanduser("~/.kube/config")
+    try:
+        if any(map(os.path.exists, files.split(os.pathsep))):
+            return _load_files(into, files, context)
+        if context is None and "KUBERNETES_SERVICE_HOST" in os.environ:
+            loader = InClusterConfigLoader(f"{_OWN_ACCOUNT}/token", f"{_OWN_ACCOUNT}/ca.crt")
+            loader.load_and_set(into)
+            with open(f"{_OWN_ACCOUNT}/namespace", encoding="utf-8") as file:
+                return file.read().strip()
+    except SandboxError:
+        raise
+    except Exception as error:  # the loader lets whatever a malformed file causes through
+        # Other messages may quote the file, and with it a token.
+        cause = error if isinstance(error, config.ConfigException) else type(error).__name__
+        raise SandboxError(
+            f"{files}: not a usable kubeconfig ({one_line(str(cause))}); "
+            "check it with `kubectl config view`"
+        ) from None
+    raise SandboxError(f"{files}: there is no such kubeconfig; name yours in KUBECONFIG")
+
+
+def _load_files(into: Configuration, files: str, context: str | None) -> str:
+    merged = config.kube_config.KubeConfigMerger(files).config
+    contexts = {each["name"]: each["context"] for each in merged.safe_get("contexts") or ()}
+    name = context or merged.safe_get("current-context") or ""
+    if name not in contexts:
+        raise SandboxError(
+            f"{files}: it has no {f'context {name!r}' if name else 'current context'}; "
+            f"set kubernetes_context to one of its own{suggest(name, list(contexts))}"
+        )
+    config.load_kube_config(files, name, into, persist_config=False)
+    return str(contexts[name].safe_get("namespace") or "default")

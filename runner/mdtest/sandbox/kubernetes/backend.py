@@ -1,0 +1,166 @@
+"""The Kubernetes back end. Only opening a sandbox imports the client, an optional extra."""
+
+import re
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import TYPE_CHECKING
+
+from mdtest.errors import SandboxError, ServiceError
+from mdtest.events import Notice
+from mdtest.sandbox.kubernetes import manifest
+from mdtest.sandbox.kubernetes.files import Files
+from mdtest.sandbox.once import Once
+from mdtest.sandbox.seam import Context, Request, Sandbox
+from mdtest.specs.project import Project, is_dockerfile
+
+if TYPE_CHECKING:
+    from mdtest.sandbox.kubernetes.pod import Pod
+    from mdtest.sandbox.kubernetes.pods import Pods
+
+_NO_CLIENT = (
+    'sandbox = "kubernetes" needs the Kubernetes client; '
+    "install it with: pip install 'mdtest-runner[kubernetes]'"
+)
+_HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*")
+_LACKED_RIGHTS = re.compile(rb"(?i)operation not permitted|permission denied")
+
+
+class KubernetesBackend:
+    def __init__(self) -> None:
+        self._pods: Pods | None = None
+        self._image_ids: dict[str, str] = {}
+        self._demoted: set[str] = set()
+
+    def attach(self, context: Context) -> None:
+        self._context = context
+        self._once = Once(context.stop)
+        self._files = Files(context, self._once)
+
+    def refusal(self, request: Request) -> str | None:
+        settings = self._context.project.settings
+        if find_spec("kubernetes") is None:
+            return _NO_CLIENT
+        if request.engine_socket:
+            return (
+                "a pod gets no Docker socket; run specs with `docker: true` with --sandbox docker"
+            )
+        if request.workspace == "real":
+            return (
+                "soft isolation mounts the real folder, which a pod cannot see; "
+                "use --isolation strict, or --sandbox docker"
+            )
+        images = manifest.images_of(request, settings)
+        if dockerfile := next(filter(is_dockerfile, images.values()), None):
+            return (
+                f"a cluster cannot build {dockerfile}; build and push the image yourself and "
+                "give its name, or use --sandbox docker"
+            )
+        if not images[manifest.SANDBOX]:
+            return (
+                "a cluster cannot build mdtest's own image; build and push it as "
+                "docs/kubernetes.md says and name it in kubernetes_image, or set `image`"
+            )
+        for name in request.services:
+            if not _HOST_NAME.fullmatch(name.lower()):
+                return (
+                    f'the service "{name}" cannot have that host name in a pod; '
+                    "name it with letters, digits and inner hyphens"
+                )
+        return None
+
+    def image_id(self, request: Request) -> str:
+        """Only a node can tell, so it starts a pod unless one has had these images."""
+        images = manifest.images_of(request, self._context.project.settings)
+        names = tuple(image for name, image in images.items() if name != manifest.KEEPER)
+        if not all(name in self._image_ids for name in names):
+            probe = replace(request, label="probe", needs_tool=False)
+            self._once.get(names, lambda: self._start(probe).remove())
+        return " ".join(self._image_ids[name] for name in names)
+
+    def method(self) -> str:
+        """How private workspaces are made."""
+        return f'a copy streamed to each pod, in the namespace "{self._connect().api.namespace}"'
+
+    def open(self, request: Request) -> Sandbox:
+        pod = self._start(request)
+        from mdtest.sandbox.kubernetes.sandbox import KubernetesSandbox
+
+        sandbox = None
+        try:
+            sandbox = KubernetesSandbox(self._connect(), pod, request, self._files)
+            sandbox.furnish()
+        except BaseException:
+            (sandbox.discard if sandbox else pod.remove)()
+            raise
+        return sandbox
+
+    def close(self) -> None:
+        self._once.settle(2)
+        if self._pods:
+            self._pods.close()
+        self._files.close()
+
+    def _start(self, request: Request) -> "Pod":
+        if refusal := self.refusal(request):
+            raise SandboxError(refusal)
+        pods = self._connect()
+        from mdtest.sandbox.kubernetes.pod import Pod
+
+        while True:
+            demoted = frozenset(self._demoted)
+            pod = Pod(pods, request, manifest.pod(self._context, request, pods.session, demoted))
+            try:
+                pod.start()
+            except BaseException as error:
+                pod.remove()
+                if isinstance(error, ServiceError) and self._demote(request, error, demoted):
+                    continue
+                raise
+            self._image_ids.update(pod.image_ids)
+            return pod
+
+    def _demote(self, request: Request, error: ServiceError, demoted: frozenset[str]) -> bool:
+        """Many images start as root only to switch users, which takes capabilities."""
+        image = request.services[error.service].image
+        if image in demoted or not _LACKED_RIGHTS.search(error.logs[error.service]):
+            return False
+        self._demoted.add(image)
+        self._connect().say_once(
+            image,
+            f'the service "{error.service}" lacked rights, since pods have no capabilities; '
+            f"starting it as user {manifest.SERVICE_USER}",
+        )
+        return True
+
+    def _connect(self) -> "Pods":
+        return self._pods or self._once.get("cluster", self._first_connection)
+
+    def _first_connection(self) -> "Pods":
+        _need_client()
+        from mdtest.sandbox.kubernetes.pods import Pods
+
+        self._pods = Pods(self._context)
+        if self._context.project.settings.network == "none":
+            message = (
+                'network = "none" does not cut a pod off by itself; the namespace needs the '
+                "NetworkPolicy in docs/kubernetes.md"
+            )
+            self._context.emit(Notice(level="warning", message=message))
+        return self._pods
+
+
+def sweep(project: Project, *, kept_too: bool) -> int:
+    """Remove the pods that dead runs left in the project's namespace, and count them."""
+    _need_client()
+    from mdtest.sandbox.kubernetes import api, pods
+
+    cluster = api.Api(project.settings)
+    try:
+        return pods.sweep(cluster, kept_too=kept_too)
+    finally:
+        cluster.close()
+
+
+def _need_client() -> None:
+    if find_spec("kubernetes") is None:
+        raise SandboxError(_NO_CLIENT)

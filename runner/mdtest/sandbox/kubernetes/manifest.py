@@ -1,0 +1,191 @@
+"""What one sandbox's pod looks like. It never holds a credential: those travel on stdin."""
+
+import os
+import re
+import shlex
+from collections.abc import Collection, Iterable
+from typing import Any
+
+from mdtest.sandbox import assets, owner
+from mdtest.sandbox.seam import HOME, Context, Request
+from mdtest.sandbox.shell import BASH
+from mdtest.specs.settings import Service, Settings
+
+SANDBOX, KEEPER = "sandbox", "keeper"
+VIEW = "own"
+VIEW_FOLDER = f"/scratch/views/{VIEW}"
+"""In the keeper. The sandbox sees only the folders work, home and agent in it."""
+LENT_AGENT = "/mdtest-sandbox/lent-agent"
+"""Not the usual folder, where a mount would cover the image's own agent."""
+
+SESSION, KEPT, PROCESS = "mdtest.session", "mdtest.kept", "mdtest.process"
+STARTING_SECONDS = 600
+"""The time for pulling images, which Kubernetes counts against a pod's deadline."""
+KEPT_SECONDS = 24 * 3600
+SERVICE_USER = 999
+"""The user to which most official images switch."""
+
+_POLICIES = {"always": "Always", "ifnotpresent": "IfNotPresent", "never": "Never"}
+# A runner that died before it attached will never close the stdin.
+_AWAIT_RUNNER = f"read -r -t {STARTING_SECONDS} _ || exit\n"
+_MIB = 1024**2
+
+
+def user_of(context: Context) -> tuple[int, int]:
+    facts = os.stat(context.project.workdir)
+    return facts.st_uid, facts.st_gid
+
+
+def images_of(request: Request, settings: Settings) -> dict[str, str]:
+    """By container. `refusal` has made sure that there is one for each."""
+    own = settings.kubernetes_image
+    shared = None if settings.image and settings.image.startswith("./") else settings.image
+    services = {service_container(name, request): s.image for name, s in request.services.items()}
+    return {
+        SANDBOX: request.image or own or "",
+        KEEPER: own or shared or request.image or "",
+        **services,
+    }
+
+
+def service_container(name: str, request: Request) -> str:
+    return f"service-{list(request.services).index(name) + 1}-{_plain(name)}".rstrip("-")
+
+
+def may_borrow_agent(request: Request, settings: Settings) -> bool:
+    images = images_of(request, settings)
+    return bool(request.tool and request.needs_tool) and images[SANDBOX] != images[KEEPER]
+
+
+def pod(context: Context, request: Request, session: str, demoted: Collection[str]) -> Any:
+    """`demoted` are the images of services that must start as SERVICE_USER."""
+    settings, workdir = context.project.settings, str(context.project.workdir)
+    uid, gid = user_of(context)
+    user = {"runAsUser": uid, "runAsGroup": gid, "runAsNonRoot": uid != 0}
+    images = images_of(request, settings)
+    hold = (*BASH, _AWAIT_RUNNER + assets.script("hold.sh"), "mdtest", "keep" * context.keep)
+    held = {"command": _literal(hold), "stdin": True, "stdinOnce": True}
+    folders = {"work": workdir, "home": HOME}
+    if may_borrow_agent(request, settings):
+        folders["agent"] = LENT_AGENT
+    # The kubelet would make the folders root's, but it starts the sandbox only after this hook.
+    make_folders = ["mkdir", "-p", *(f"{VIEW_FOLDER}/{part}" for part in folders)]
+    keeper = _container(KEEPER, images[KEEPER], settings, user) | {
+        **held,
+        "workingDir": "/",
+        "resources": _resources(1, 512 * _MIB, 32),
+        "volumeMounts": [{"name": "scratch", "mountPath": "/scratch"}],
+        "lifecycle": {"postStart": {"exec": {"command": make_folders}}},
+    }
+    login = "mdtest" if uid else "root"
+    sandbox = _container(SANDBOX, images[SANDBOX], settings, user) | {
+        **held,
+        "workingDir": workdir,
+        "env": _variables({"HOME": HOME, "USER": login, "LOGNAME": login}.items()),
+        "resources": _resources(settings.cpus, settings.memory, 8),
+        "volumeMounts": [
+            {
+                "name": "scratch",
+                "subPath": f"views/{VIEW}/{part}",
+                "mountPath": target,
+                "readOnly": part == "agent",
+            }
+            for part, target in folders.items()
+        ],
+    }
+    services = [
+        _service(service_container(name, request), service, settings, service.image in demoted)
+        for name, service in request.services.items()
+    ]
+    names = [name.lower() for name in request.services]
+    lifetime = int(request.lifetime) + (KEPT_SECONDS if context.keep else STARTING_SECONDS)
+    return {
+        "apiVersion": "v1",
+        "kind": "Pod",
+        "metadata": {
+            "name": "-".join(filter(None, ["mdtest", _plain(request.label), os.urandom(4).hex()])),
+            "labels": {
+                "app.kubernetes.io/managed-by": "mdtest",
+                SESSION: session,
+                "mdtest.network": _plain(settings.network),
+                **({KEPT: "true"} if context.keep else {}),
+            },
+            "annotations": {
+                "mdtest.run": context.run_id,
+                "mdtest.workdir": workdir,
+                PROCESS: owner.this_process(),
+            },
+        },
+        "spec": {
+            "restartPolicy": "Never",
+            "activeDeadlineSeconds": min(lifetime, 2**31 - 1),
+            "terminationGracePeriodSeconds": 1,
+            "automountServiceAccountToken": False,
+            "enableServiceLinks": False,
+            "hostname": "mdtest",
+            "hostAliases": [{"ip": "127.0.0.1", "hostnames": names}] if names else [],
+            "securityContext": {
+                "seccompProfile": {"type": "RuntimeDefault"},
+                # As on Docker, low ports need no capability.
+                "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}],
+            },
+            "volumes": [{"name": "scratch", "emptyDir": {}}],
+            "initContainers": services,
+            "containers": [keeper, sandbox],
+        },
+    }
+
+
+def _service(name: str, service: Service, settings: Settings, demoted: bool) -> dict[str, object]:
+    """A sidecar starts once the one before it is ready, and ends when the sandbox does."""
+    user = {"runAsUser": SERVICE_USER, "runAsGroup": SERVICE_USER, "runAsNonRoot": True}
+    words, ready = service.command or (), service.ready
+    container = _container(name, service.image, settings, user if demoted else {}) | {
+        "restartPolicy": "Always",
+        "args": _literal(shlex.split(words) if isinstance(words, str) else words),
+        "env": _variables(service.env.items()),
+        "resources": _resources(settings.cpus, settings.memory, 32),
+    }
+    if ready:
+        container["startupProbe"] = {
+            "exec": {"command": _literal(("sh", "-c", ready) if isinstance(ready, str) else ready)},
+            "periodSeconds": 1,
+            "timeoutSeconds": STARTING_SECONDS,
+            "failureThreshold": STARTING_SECONDS,  # the runner gives up first
+        }
+    return container
+
+
+def _container(name: str, image: str, settings: Settings, user: Any) -> dict[str, object]:
+    return {
+        "name": name,
+        "image": image,
+        "imagePullPolicy": _POLICIES[settings.kubernetes_pull_policy],
+        "securityContext": {
+            "capabilities": {"drop": ["ALL"]},
+            "allowPrivilegeEscalation": False,
+            **user,
+        },
+    }
+
+
+def _resources(cpus: float, memory: int, share: int) -> dict[str, object]:
+    """It reserves one `share`th of its limits, since an agent mostly waits for its model."""
+
+    def amounts(part: int) -> dict[str, str]:
+        return {"cpu": f"{max(int(cpus * 1000 / part), 1)}m", "memory": str(memory // part)}
+
+    return {"limits": amounts(1), "requests": amounts(share)}
+
+
+def _variables(pairs: Iterable[tuple[str, str]]) -> list[dict[str, str]]:
+    return [{"name": name, "value": _literal([value])[0]} for name, value in pairs]
+
+
+def _literal(words: Iterable[str]) -> list[str]:
+    """The kubelet expands $(NAME), and reads $$ as one dollar."""
+    return [word.replace("$", "$$") for word in words]
+
+
+def _plain(text: str) -> str:
+    return re.sub(r"[^a-z0-9]+", "-", text.lower())[:40].strip("-")

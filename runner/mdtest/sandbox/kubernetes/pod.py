@@ -1,0 +1,246 @@
+"""One pod: waiting until it runs, reaching into it, and telling why it stopped."""
+
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+from mdtest.errors import SandboxError, ServiceError
+from mdtest.events import Progress
+from mdtest.sandbox.kubernetes import manifest
+from mdtest.sandbox.kubernetes.api import Object, RefusedError
+from mdtest.sandbox.kubernetes.channel import Socket
+from mdtest.sandbox.kubernetes.manifest import KEEPER, SANDBOX
+from mdtest.sandbox.kubernetes.pods import Pods
+from mdtest.sandbox.seam import Request
+from mdtest.text import one_line
+
+READY_SECONDS = 60
+LOG_BYTES = 256 * 1024
+
+_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+# A pod's status lags behind what has happened to it.
+_STATUS_LAG_SECONDS = 5
+_API_OUTAGE_SECONDS = 20
+_QUIET_SECONDS = 5
+
+
+class Pod:
+    def __init__(self, pods: Pods, request: Request, description: Object) -> None:
+        self._pods, self._request, self._description = pods, request, description
+        self.name: str = description["metadata"]["name"]
+        self._images = manifest.images_of(request, pods.context.project.settings)
+        self._services = {manifest.service_container(n, request): n for n in request.services}
+        self._holds: list[Socket] = []
+        self._waiting_since: dict[str, float] = {}
+        self._loss: SandboxError | None = None
+        self.image_ids: dict[str, str] = {}
+
+    def start(self) -> None:
+        """Return once the services are ready and the pod's life hangs on this process's."""
+        self._pods.create(self._description, self._request.lifetime)
+        statuses = _statuses(self._await_running())
+        self.image_ids = {image: statuses[name]["imageID"] for name, image in self._images.items()}
+        for container in (SANDBOX, KEEPER):
+            self._holds.append(hold := self.connect(container))
+            threading.Thread(target=_hold, args=(hold,), daemon=True).start()
+
+    def connect(self, container: str, argv: Sequence[str] | None = None) -> Socket:
+        try:
+            return self._pods.ask(lambda: self._pods.api.connect(self.name, container, argv))
+        except RefusedError as error:
+            raise error if error.is_about_rights else self.loss() or error from None
+
+    def service_logs(self) -> dict[str, bytes]:
+        logs = dict.fromkeys(self._services.values(), b"")
+        for container, name in self._services.items():
+            # The kubelet restarts a service that ends, and the first life tells why.
+            before, now = (self._log(container, previous) for previous in (True, False))
+            logs[name] = (now if before == now else before + now)[-LOG_BYTES:]
+        return logs
+
+    def loss(self, patience: float = _STATUS_LAG_SECONDS) -> SandboxError | None:
+        """Why the pod has ended, if it has."""
+        since = time.monotonic()
+        while self._loss is None:
+            self._loss = self._why_ended(self._look())
+            if self._loss or time.monotonic() - since >= patience:
+                break
+            self._pods.pause(since)
+        return self._loss
+
+    def lost(self) -> SandboxError:
+        """Explains a connection that broke."""
+        return self.loss() or SandboxError(
+            f"lost the connection to the pod {self.name}; check the way to the cluster, "
+            "and that `memory` is high enough",
+            passing=True,
+        )
+
+    def hang_up(self) -> None:
+        while self._holds:
+            self._holds.pop().close()
+
+    def remove(self) -> None:
+        self.hang_up()
+        self._pods.remove(self.name)
+
+    def _look(self) -> Object | None:
+        since = time.monotonic()
+        while True:
+            try:
+                return self._pods.ask(lambda: self._pods.api.get(self.name))
+            except SandboxError as error:
+                if not error.passing or time.monotonic() - since > _API_OUTAGE_SECONDS:
+                    raise
+            self._pods.pause(since - 10)
+
+    def _log(self, container: str, previous: bool) -> bytes:
+        try:
+            return self._pods.api.log(self.name, container, previous=previous)
+        except SandboxError as error:
+            is_denied = isinstance(error, RefusedError) and error.is_about_rights
+            return f"mdtest: {error}\n".encode() if is_denied and not previous else b""
+
+    def _await_running(self) -> Object:
+        since, task, shown = time.monotonic(), f"Starting the pod {self.name}", ""
+        try:
+            while True:
+                pod = self._look()
+                for container, status in _statuses(pod or {}).items():
+                    self._check_container(container, status)
+                if loss := self._why_ended(pod):
+                    raise loss
+                assert pod is not None
+                doing = self._check_progress(pod, since)
+                if doing is None:
+                    return pod
+                if doing != shown and time.monotonic() - since > _QUIET_SECONDS:
+                    self._pods.context.emit(Progress(task, shown := doing))
+                self._pods.pause(since)
+        finally:
+            if shown:
+                self._pods.context.emit(Progress(task, "", done=True))
+
+    def _check_progress(self, pod: Object, since: float) -> str | None:
+        """What the pod waits for, or None once it runs. Raises when that has taken too long."""
+        if not pod["spec"].get("nodeName"):
+            scheduling = _condition(pod, "PodScheduled")
+            why = one_line(scheduling.get("message", "no scheduler has taken it"), 500)
+            if scheduling.get("reason") == "Unschedulable":
+                self._pods.say_once("room", f"waiting for a node with room ({why})")
+                gives_up = not self._pods.may_find_room(since, self._request.lifetime)
+            else:
+                gives_up = time.monotonic() - since > manifest.STARTING_SECONDS
+            if gives_up:
+                raise SandboxError(
+                    f"the cluster cannot schedule the sandbox's pod ({why}); "
+                    "lower `memory`, `cpus` or `jobs`, or add a node"
+                )
+            return "waiting for a node"
+        self._pods.placed(self.name)
+        statuses = _statuses(pod)
+        waiting = next(
+            (c for c in (*self._services, KEEPER, SANDBOX) if not _is_up(statuses, c)), ""
+        )
+        if not waiting:
+            return None
+        state = statuses.get(waiting, {}).get("state", {})
+        doing = f"{waiting}: {'not ready' if 'running' in state else 'pulling or starting'}"
+        waited = time.monotonic() - self._waiting_since.setdefault(doing, time.monotonic())
+        limit = min(self._request.lifetime, READY_SECONDS)
+        if "running" in state and waited > limit:
+            raise self._service_failed(waiting, f"was not ready after {limit:g} s")
+        if waited > manifest.STARTING_SECONDS:
+            raise SandboxError(
+                f"the pod did not start within {manifest.STARTING_SECONDS} s ({doing}); "
+                "see why with `kubectl get events`"
+            )
+        return doing
+
+    def _check_container(self, container: str, status: Object) -> None:
+        """Raises if it cannot start."""
+        image, waiting = self._images.get(container), status["state"].get("waiting", {})
+        ended = status["state"].get("terminated") or status.get("lastState", {}).get("terminated")
+        reason = waiting.get("reason", "")
+        if image is None:
+            return  # one that the cluster has added
+        if reason in _PULL_FAILURES:
+            raise SandboxError(
+                f'the cluster could not pull the image "{image}" '
+                f"({one_line(waiting.get('message', reason), 500)}); check its name, "
+                "kubernetes_pull_policy, and the imagePullSecrets of the default service account"
+            )
+        is_refused = reason in ("CreateContainerConfigError", "CreateContainerError")
+        problem = waiting if is_refused else ended
+        if not problem or problem.get("reason") == "ContainerStatusUnknown":
+            return
+        said = one_line(problem.get("message", ""), 500)
+        unstarted = is_refused or problem.get("reason") == "StartError"
+        if container in self._services:
+            what = f"could not be started ({said})" if unstarted else "ended before it was ready"
+            raise self._service_failed(container, what)
+        if unstarted and '"bash"' in said:
+            raise SandboxError(
+                f'the image "{image}" has no bash on its PATH; '
+                "use an image that has, or add bash to it"
+            )
+        if unstarted:
+            raise SandboxError(
+                f'the cluster could not start the image "{image}" ({said}); check it'
+            )
+
+    def _why_ended(self, pod: Object | None) -> SandboxError | None:
+        def passing(what: str, remedy: str = "run it again, or set `retries`") -> SandboxError:
+            return SandboxError(f"the sandbox's pod {self.name} {what}; {remedy}", passing=True)
+
+        if pod is None:
+            return passing("was evicted or deleted")
+        status, disruption = pod["status"], _condition(pod, "DisruptionTarget")
+        said = one_line(status.get("message") or disruption.get("message", ""), 500)
+        if status.get("reason") == "Evicted" or disruption.get("status") == "True":
+            return passing(f"was evicted ({said})")
+        if pod["metadata"].get("deletionTimestamp"):
+            return passing("was deleted")
+        if status.get("reason") == "DeadlineExceeded":
+            return passing("was ended at its deadline", "raise `timeout`")
+        if status.get("phase") == "Failed" and said:
+            return passing(f"failed ({said})")
+        statuses = _statuses(pod)
+        for container in (SANDBOX, KEEPER):
+            if ended := statuses.get(container, {}).get("state", {}).get("terminated"):
+                if ended.get("reason") == "OOMKilled" and container == SANDBOX:
+                    return SandboxError("the sandbox ran out of memory; raise `memory`")
+                return passing(f"lost its {container} container (exit {ended['exitCode']})")
+        return None
+
+    def _service_failed(self, container: str, what: str) -> ServiceError:
+        name = self._services[container]
+        return ServiceError(
+            f'the service "{name}" {what}; check its image, command, env and ready',
+            self.service_logs(),
+            name,
+        )
+
+
+def _hold(connection: Socket) -> None:
+    with suppress(EOFError):
+        connection.send(b"\n")
+        while True:
+            connection.receive()
+
+
+def _statuses(pod: Object) -> dict[str, Object]:
+    status = pod.get("status", {})
+    listed = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
+    return {each["name"]: each for each in listed}
+
+
+def _is_up(statuses: dict[str, Object], container: str) -> bool:
+    status = statuses.get(container, {})
+    is_ready = container in (KEEPER, SANDBOX) or status.get("started")
+    return bool(is_ready) and "running" in status.get("state", {})
+
+
+def _condition(pod: Object, kind: str) -> Object:
+    return next((c for c in pod["status"].get("conditions", ()) if c["type"] == kind), {})
