@@ -389,6 +389,8 @@ class SandboxContract:
         assert "sha256:" in named
         assert own != named
         assert shared.backend.image_id(shared.request(label="other")) == named
+        broken = {"db": Service(image=shared.image, command="false")}
+        assert shared.backend.image_id(shared.request(image=None, services=broken)) != own
 
     def test_an_image_with_no_agent_is_lent_one_that_it_cannot_change(self, shared):
         with closing(shared.open(tool=Tool("claude-code", "claude"), needs_tool=True)) as sandbox:

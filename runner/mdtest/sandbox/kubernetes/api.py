@@ -45,8 +45,9 @@ class Api:
     def __init__(self, settings: Settings) -> None:
         self._config = Configuration(retries=0, connection_pool_maxsize=settings.jobs * 2 + 4)
         default = _load(self._config, settings.kubernetes_context)
+        self.address = self._config.host
         self.namespace = settings.kubernetes_namespace or default
-        self._pods = f"{self._config.host}/api/v1/namespaces/{quote(self.namespace, safe='')}/pods"
+        self._pods = f"{self.address}/api/v1/namespaces/{quote(self.namespace, safe='')}/pods"
         self._rest = RESTClientObject(self._config)
 
     def create(self, pod: Object) -> None:
@@ -107,13 +108,13 @@ class Api:
         if response.status >= 300:
             raise self._refused(doing, response.status, data)
         if "/log?" not in path and not data.lstrip().startswith(b"{"):
-            raise SandboxError(f"{self._config.host} is no Kubernetes API; check the kubeconfig")
+            raise SandboxError(f"{self.address} is no Kubernetes API; check the kubeconfig")
         return data
 
     def _headers(self) -> dict[str, str]:
         """Asked for each time, since tokens expire during a long run."""
         token = self._config.auth_settings().get("BearerToken")
-        return {"authorization": token["value"]} if token else {}
+        return {"authorization": token["value"] or ""} if token else {}
 
     def _refused(self, doing: str, status: int, body: bytes) -> RefusedError:
         try:
@@ -139,7 +140,7 @@ class Api:
     def _unreachable(self, error: Exception) -> SandboxError:
         cause = re.sub(r"<[^>]*>:? ?", "", str(getattr(error, "reason", None) or error))
         return SandboxError(
-            f"the cluster at {self._config.host} does not answer ({one_line(cause)}); "
+            f"the cluster at {self.address} does not answer ({one_line(cause)}); "
             "check kubernetes_context, and that `kubectl get pods` works",
             passing=True,
         )

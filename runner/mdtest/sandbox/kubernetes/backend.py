@@ -1,7 +1,7 @@
 """The Kubernetes back end. Only opening a sandbox imports the client, an optional extra."""
 
 import re
-from dataclasses import replace
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -28,7 +28,6 @@ _LACKED_RIGHTS = re.compile(rb"(?i)operation not permitted|permission denied")
 class KubernetesBackend:
     def __init__(self) -> None:
         self._pods: Pods | None = None
-        self._image_ids: dict[str, str] = {}
         self._demoted: set[str] = set()
 
     def attach(self, context: Context) -> None:
@@ -69,17 +68,20 @@ class KubernetesBackend:
         return None
 
     def image_id(self, request: Request) -> str:
-        """Only a node can tell, so it starts a pod unless one has had these images."""
         images = manifest.images_of(request, self._context.project.settings)
-        names = tuple(image for name, image in images.items() if name != manifest.KEEPER)
-        if not all(name in self._image_ids for name in names):
-            probe = replace(request, label="probe", needs_tool=False)
-            self._once.get(names, lambda: self._start(probe).remove())
-        return " ".join(self._image_ids[name] for name in names)
+        return " ".join(
+            self._once.get(("id", image), partial(self._identify, image, request.lifetime))
+            for container, image in images.items()
+            if container != manifest.KEEPER
+        )
+
+    def describe(self) -> str:
+        pods = self._connect()
+        pods.ask(lambda: pods.api.labelled(f"{manifest.SESSION}={pods.session}"))
+        return f'Kubernetes at {pods.api.address}, in the namespace "{pods.api.namespace}"'
 
     def method(self) -> str:
-        """How private workspaces are made."""
-        return f'a copy streamed to each pod, in the namespace "{self._connect().api.namespace}"'
+        return "a copy streamed to each pod"
 
     def open(self, request: Request) -> Sandbox:
         pod = self._start(request)
@@ -100,6 +102,18 @@ class KubernetesBackend:
             self._pods.close()
         self._files.close()
 
+    def _identify(self, image: str, patience: float) -> str:
+        """Only a node can tell what a name stands for."""
+        pods = self._connect()
+        from mdtest.sandbox.kubernetes.pod import Pod
+
+        description = manifest.probe_pod(self._context, image, pods.session)
+        pod = Pod(pods, Request(manifest.PROBE, lifetime=patience), description)
+        try:
+            return pod.identify()
+        finally:
+            pod.remove()
+
     def _start(self, request: Request) -> "Pod":
         if refusal := self.refusal(request):
             raise SandboxError(refusal)
@@ -108,7 +122,8 @@ class KubernetesBackend:
 
         while True:
             demoted = frozenset(self._demoted)
-            pod = Pod(pods, request, manifest.pod(self._context, request, pods.session, demoted))
+            description = manifest.sandbox_pod(self._context, request, pods.session, demoted)
+            pod = Pod(pods, request, description)
             try:
                 pod.start()
             except BaseException as error:
@@ -116,7 +131,6 @@ class KubernetesBackend:
                 if isinstance(error, ServiceError) and self._demote(request, error, demoted):
                     continue
                 raise
-            self._image_ids.update(pod.image_ids)
             return pod
 
     def _demote(self, request: Request, error: ServiceError, demoted: frozenset[str]) -> bool:

@@ -59,7 +59,7 @@ class Socket:
         with suppress(OSError):
             socket.socket.shutdown(self._raw, socket.SHUT_RDWR)  # wakes whoever has the turn
         with self._turn:
-            self._connection.shutdown()
+            self._raw.close()
 
     def _next_message(self) -> bytes:
         if self._closed:

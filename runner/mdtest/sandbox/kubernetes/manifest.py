@@ -9,9 +9,10 @@ from typing import Any
 from mdtest.sandbox import assets, owner
 from mdtest.sandbox.seam import HOME, Context, Request
 from mdtest.sandbox.shell import BASH
+from mdtest.specs.project import is_dockerfile
 from mdtest.specs.settings import Service, Settings
 
-SANDBOX, KEEPER = "sandbox", "keeper"
+SANDBOX, KEEPER, PROBE = "sandbox", "keeper", "probe"
 VIEW = "own"
 VIEW_FOLDER = f"/scratch/views/{VIEW}"
 """In the keeper. The sandbox sees only the folders work, home and agent in it."""
@@ -39,7 +40,7 @@ def user_of(context: Context) -> tuple[int, int]:
 def images_of(request: Request, settings: Settings) -> dict[str, str]:
     """By container. `refusal` has made sure that there is one for each."""
     own = settings.kubernetes_image
-    shared = None if settings.image and settings.image.startswith("./") else settings.image
+    shared = None if is_dockerfile(settings.image) else settings.image
     services = {service_container(name, request): s.image for name, s in request.services.items()}
     return {
         SANDBOX: request.image or own or "",
@@ -52,12 +53,12 @@ def service_container(name: str, request: Request) -> str:
     return f"service-{list(request.services).index(name) + 1}-{_plain(name)}".rstrip("-")
 
 
-def may_borrow_agent(request: Request, settings: Settings) -> bool:
+def _may_borrow_agent(request: Request, settings: Settings) -> bool:
     images = images_of(request, settings)
     return bool(request.tool and request.needs_tool) and images[SANDBOX] != images[KEEPER]
 
 
-def pod(context: Context, request: Request, session: str, demoted: Collection[str]) -> Any:
+def sandbox_pod(context: Context, request: Request, session: str, demoted: Collection[str]) -> Any:
     """`demoted` are the images of services that must start as SERVICE_USER."""
     settings, workdir = context.project.settings, str(context.project.workdir)
     uid, gid = user_of(context)
@@ -66,7 +67,7 @@ def pod(context: Context, request: Request, session: str, demoted: Collection[st
     hold = (*BASH, _AWAIT_RUNNER + assets.script("hold.sh"), "mdtest", "keep" * context.keep)
     held = {"command": _literal(hold), "stdin": True, "stdinOnce": True}
     folders = {"work": workdir, "home": HOME}
-    if may_borrow_agent(request, settings):
+    if _may_borrow_agent(request, settings):
         folders["agent"] = LENT_AGENT
     # The kubelet would make the folders root's, but it starts the sandbox only after this hook.
     make_folders = ["mkdir", "-p", *(f"{VIEW_FOLDER}/{part}" for part in folders)]
@@ -98,40 +99,57 @@ def pod(context: Context, request: Request, session: str, demoted: Collection[st
         for name, service in request.services.items()
     ]
     names = [name.lower() for name in request.services]
-    lifetime = int(request.lifetime) + (KEPT_SECONDS if context.keep else STARTING_SECONDS)
+    spec = {
+        "hostAliases": [{"ip": "127.0.0.1", "hostnames": names}] if names else [],
+        "volumes": [{"name": "scratch", "emptyDir": {}}],
+        "initContainers": services,
+        "containers": [keeper, sandbox],
+    }
+    lifetime = request.lifetime + KEPT_SECONDS * context.keep
+    return _pod(context, request.label, session, lifetime, spec, kept=context.keep)
+
+
+def probe_pod(context: Context, image: str, session: str) -> Any:
+    """A pod that only makes a node pull an image, and say what it got."""
+    user = {"runAsUser": SERVICE_USER, "runAsNonRoot": True}
+    container = _container(PROBE, image, context.project.settings, user)
+    container |= {"command": ["true"], "resources": _resources(0.5, 64 * _MIB, 4)}
+    return _pod(context, PROBE, session, 0, {"containers": [container]}, kept=False)
+
+
+def _pod(
+    context: Context, label: str, session: str, lifetime: float, spec: Any, *, kept: bool
+) -> dict[str, object]:
     return {
         "apiVersion": "v1",
         "kind": "Pod",
         "metadata": {
-            "name": "-".join(filter(None, ["mdtest", _plain(request.label), os.urandom(4).hex()])),
+            "name": "-".join(filter(None, ["mdtest", _plain(label), os.urandom(4).hex()])),
             "labels": {
                 "app.kubernetes.io/managed-by": "mdtest",
                 SESSION: session,
-                "mdtest.network": _plain(settings.network),
-                **({KEPT: "true"} if context.keep else {}),
+                "mdtest.network": _plain(context.project.settings.network),
+                **({KEPT: "true"} if kept else {}),
             },
             "annotations": {
                 "mdtest.run": context.run_id,
-                "mdtest.workdir": workdir,
+                "mdtest.workdir": str(context.project.workdir),
                 PROCESS: owner.this_process(),
             },
         },
         "spec": {
             "restartPolicy": "Never",
-            "activeDeadlineSeconds": min(lifetime, 2**31 - 1),
+            "activeDeadlineSeconds": min(int(lifetime) + STARTING_SECONDS, 2**31 - 1),
             "terminationGracePeriodSeconds": 1,
             "automountServiceAccountToken": False,
             "enableServiceLinks": False,
             "hostname": "mdtest",
-            "hostAliases": [{"ip": "127.0.0.1", "hostnames": names}] if names else [],
             "securityContext": {
                 "seccompProfile": {"type": "RuntimeDefault"},
                 # As on Docker, low ports need no capability.
                 "sysctls": [{"name": "net.ipv4.ip_unprivileged_port_start", "value": "0"}],
             },
-            "volumes": [{"name": "scratch", "emptyDir": {}}],
-            "initContainers": services,
-            "containers": [keeper, sandbox],
+            **spec,
         },
     }
 

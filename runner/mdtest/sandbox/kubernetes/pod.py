@@ -10,7 +10,7 @@ from mdtest.events import Progress
 from mdtest.sandbox.kubernetes import manifest
 from mdtest.sandbox.kubernetes.api import Object, RefusedError
 from mdtest.sandbox.kubernetes.channel import Socket
-from mdtest.sandbox.kubernetes.manifest import KEEPER, SANDBOX
+from mdtest.sandbox.kubernetes.manifest import KEEPER, PROBE, SANDBOX
 from mdtest.sandbox.kubernetes.pods import Pods
 from mdtest.sandbox.seam import Request
 from mdtest.text import one_line
@@ -29,21 +29,25 @@ class Pod:
     def __init__(self, pods: Pods, request: Request, description: Object) -> None:
         self._pods, self._request, self._description = pods, request, description
         self.name: str = description["metadata"]["name"]
-        self._images = manifest.images_of(request, pods.context.project.settings)
+        spec = description["spec"]
+        containers = [*spec.get("initContainers", ()), *spec["containers"]]
+        self._images: dict[str, str] = {each["name"]: each["image"] for each in containers}
+        """In the order in which they start."""
         self._services = {manifest.service_container(n, request): n for n in request.services}
         self._holds: list[Socket] = []
         self._waiting_since: dict[str, float] = {}
         self._loss: SandboxError | None = None
-        self.image_ids: dict[str, str] = {}
 
     def start(self) -> None:
         """Return once the services are ready and the pod's life hangs on this process's."""
-        self._pods.create(self._description, self._request.lifetime)
-        statuses = _statuses(self._await_running())
-        self.image_ids = {image: statuses[name]["imageID"] for name, image in self._images.items()}
+        self._launch()
         for container in (SANDBOX, KEEPER):
             self._holds.append(hold := self.connect(container))
             threading.Thread(target=_hold, args=(hold,), daemon=True).start()
+
+    def identify(self) -> str:
+        """The id of a probe's image."""
+        return str(_statuses(self._launch())[PROBE]["imageID"])
 
     def connect(self, container: str, argv: Sequence[str] | None = None) -> Socket:
         try:
@@ -102,12 +106,16 @@ class Pod:
             is_denied = isinstance(error, RefusedError) and error.is_about_rights
             return f"mdtest: {error}\n".encode() if is_denied and not previous else b""
 
-    def _await_running(self) -> Object:
+    def _launch(self) -> Object:
+        self._pods.create(self._description, self._request.lifetime)
         since, task, shown = time.monotonic(), f"Starting the pod {self.name}", ""
         try:
             while True:
                 pod = self._look()
-                for container, status in _statuses(pod or {}).items():
+                statuses = _statuses(pod or {})
+                if pod and statuses.get(PROBE, {}).get("imageID"):
+                    return pod  # whether or not its command could start
+                for container, status in statuses.items():
                     self._check_container(container, status)
                 if loss := self._why_ended(pod):
                     raise loss
@@ -140,16 +148,14 @@ class Pod:
             return "waiting for a node"
         self._pods.placed(self.name)
         statuses = _statuses(pod)
-        waiting = next(
-            (c for c in (*self._services, KEEPER, SANDBOX) if not _is_up(statuses, c)), ""
-        )
+        waiting = next((c for c in self._images if not _is_up(statuses, c)), "")
         if not waiting:
             return None
         state = statuses.get(waiting, {}).get("state", {})
         doing = f"{waiting}: {'not ready' if 'running' in state else 'pulling or starting'}"
         waited = time.monotonic() - self._waiting_since.setdefault(doing, time.monotonic())
         limit = min(self._request.lifetime, READY_SECONDS)
-        if "running" in state and waited > limit:
+        if "running" in state and waiting in self._services and waited > limit:
             raise self._service_failed(waiting, f"was not ready after {limit:g} s")
         if waited > manifest.STARTING_SECONDS:
             raise SandboxError(
@@ -238,8 +244,7 @@ def _statuses(pod: Object) -> dict[str, Object]:
 
 def _is_up(statuses: dict[str, Object], container: str) -> bool:
     status = statuses.get(container, {})
-    is_ready = container in (KEEPER, SANDBOX) or status.get("started")
-    return bool(is_ready) and "running" in status.get("state", {})
+    return bool(status.get("started") and status["imageID"] and "running" in status["state"])
 
 
 def _condition(pod: Object, kind: str) -> Object:

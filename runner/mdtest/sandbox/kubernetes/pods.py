@@ -16,7 +16,7 @@ from mdtest.errors import MdtestError, SandboxError, StoppedError
 from mdtest.events import Notice
 from mdtest.sandbox import owner
 from mdtest.sandbox.kubernetes.api import Api, Object, RefusedError
-from mdtest.sandbox.kubernetes.manifest import KEPT, PROCESS, SESSION
+from mdtest.sandbox.kubernetes.manifest import KEPT, KEPT_SECONDS, PROCESS, SESSION
 from mdtest.sandbox.once import in_background, result_of
 from mdtest.sandbox.seam import Context
 from mdtest.text import one_line
@@ -168,9 +168,11 @@ def _is_abandoned(pod: Object, kept_too: bool) -> bool:
         return kept_too and not lives
     if lives is not None:
         return not lives
-    # The deadline ends a pod that has started, but not one that still waits for a node.
     age = time.time() - datetime.fromisoformat(facts["creationTimestamp"]).timestamp()
-    return phase in ("Succeeded", "Failed") or age > 2 * pod["spec"].get("activeDeadlineSeconds", 0)
+    if phase in ("Succeeded", "Failed"):
+        return age > _CALL_SECONDS  # a live run may be about to read its probe
+    # The deadline ends a pod that has started, but not one that still waits for a node.
+    return bool(age > 2 * pod["spec"].get("activeDeadlineSeconds", KEPT_SECONDS))
 
 
 def _can_never_fit(said: str) -> bool:
