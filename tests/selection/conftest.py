@@ -1,6 +1,7 @@
 import pytest
 
 from support.checkout import Checkout
+from support.desk import desk  # noqa: F401 - a fixture
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 import os
 import random
+import shutil
 import time
 
 import pytest
@@ -64,6 +65,8 @@ def test_a_changed_folder_stands_for_all_that_may_be_in_it(checkout):
     checkout.spec("a", "Works.", inputs="vendor/lib/src/*.c")
     checkout.spec("b", "Works.", inputs="vendor/other/**")
     assert reasons(checkout, "vendor/lib/") == {"a": "inputs"}
+    assert reasons(checkout, "vendor/lib") == {"a": "inputs"}
+    assert reasons(checkout, "vendor/other") == {"b": "inputs"}
 
 
 def test_a_dependency_outside_the_suite_passes_its_changes_on(checkout):
@@ -94,8 +97,12 @@ def test_the_index_agrees_with_trying_every_glob(checkout):
     index.refresh()
     for _ in range(300):
         path = "/".join(chance.choices(["a", "b", "a.py", "é", "a b"], k=chance.randint(1, 4)))
+        shutil.rmtree(checkout.path / path.split("/")[0], ignore_errors=True)
+        file = checkout.write(path, "")
         expected = {spec for spec, globs in inputs.items() if Globs.of(globs).match(path)}
         assert set(index.affected([path])) == expected, path
+        file.unlink()
+        assert set(index.affected([path])) >= expected, path
 
 
 def test_only_specs_that_changed_are_read_again(suite, monkeypatch):

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -33,25 +33,30 @@ class Saves:
             ignore_permission_denied=True,
         )
         self._early = self._next()
+        # A folder that is moved away gives one event, which does not say that it was a folder.
+        self._folders = set(_folders_in(str(workdir)))
 
     def take(self, project: Project) -> set[str]:
         """The paths that changed since the last call; empty after a short wait if none did."""
         events, self._early = self._early or self._next(), set()
         results = f"{project.results_dir}/"
-        paths = {
-            project.relative(file)
-            for change, file in events
-            if not f"{file}/".startswith(results)
-            and not (change == Change.modified and os.path.isdir(file))
-            and not _is_our_output(file)
-        }
-        return {
-            path
-            for path in paths
-            if path
-            and CACHES.isdisjoint(path.split("/"))
-            and not _SCRATCH.search(posixpath.basename(path))
-        }
+        saved = set()
+        for change, file in events:
+            path = project.relative(file)
+            if (
+                not path
+                or f"{file}/".startswith(results)
+                or not CACHES.isdisjoint(path.split("/"))
+                or _SCRATCH.search(posixpath.basename(path))
+                or _is_our_output(file)
+            ):
+                continue
+            if not os.path.isdir(file):
+                saved.add(path + "/" * (file in self._folders and not os.path.lexists(file)))
+            elif change != Change.modified:
+                self._folders.update(_folders_in(file))
+                saved.add(path + "/")
+        return saved
 
     def _next(self) -> set[tuple[Change, str]]:
         try:
@@ -67,10 +72,14 @@ def affected_by_saves(project: Project, paths: Sequence[str], saved: set[str]) -
     """A file that git ignores, such as a log, counts only for specs that name it."""
     index, tree = Index(project, paths), Tree(project)
     index.refresh()
-    ignored = {
-        path for path in saved if tree.ignores(path + "/" * (project.workdir / path).is_dir())
-    }
+    ignored = set(filter(tree.ignores, saved))
     return sorted({*index.affected(saved - ignored), *index.affected(ignored, by_name=True)})
+
+
+def _folders_in(top: str) -> Iterator[str]:
+    for folder, inner, _ in os.walk(top):
+        inner[:] = set(inner) - CACHES
+        yield folder
 
 
 def _is_our_output(file: str) -> bool:

@@ -2,8 +2,9 @@
 
 import os
 import posixpath
-from collections import defaultdict, deque
+from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from mdtest.plan.coverage import Coverage, anchors, settings_files
@@ -26,6 +27,9 @@ class _Claim(NamedTuple):
     inputs: tuple[str, ...] = ()
 
 
+_SPEC, _PROOF, _FILE, _PROJECT = _Claim("spec"), _Claim("proof"), _Claim("file"), _Claim("project")
+
+
 class Selector:
     """Specs are filed under the paths that they cover, so a change looks only along its own."""
 
@@ -34,6 +38,8 @@ class Selector:
         self._covered: dict[str, Coverage] = {}
         self._claims: dict[str, dict[_Claim, set[str]]] = {}
         self._dependents: dict[str, set[str]] = defaultdict(set)
+        self._above: Counter[str] = Counter()
+        """How many anchors of globs lie at or below each path."""
 
     def put(self, spec: str, coverage: Coverage) -> None:
         self.drop(spec)
@@ -42,6 +48,8 @@ class Selector:
             self._claims.setdefault(path, {}).setdefault(claim, set()).add(spec)
         for other in coverage.depends:
             self._dependents[other].add(spec)
+        for path in _above_anchors(coverage.inputs):
+            self._above[path] += 1
 
     def drop(self, spec: str) -> None:
         if (coverage := self._covered.pop(spec, None)) is not None:
@@ -49,6 +57,7 @@ class Selector:
                 self._claims[path][claim].discard(spec)
             for other in coverage.depends:
                 self._dependents[other].discard(spec)
+            self._above.subtract(_above_anchors(coverage.inputs))
 
     def affected(self, changed: Iterable[str] | None, *, by_name: bool = False) -> dict[str, Why]:
         """None stands for a change that is not known. Each spec gets the first reason found.
@@ -60,7 +69,7 @@ class Selector:
         settings = settings_files(self._project)
         results = f"{self._project.relative(self._project.results_dir) or '/'}/"
         found: dict[str, Why] = {}
-        spent = {("", _Claim("project"))} if by_name else set()
+        spent = {("", _PROJECT)} if by_name else set()
         for path in sorted(set(changed)):
             if f"{path}/".startswith(results):
                 continue
@@ -79,11 +88,12 @@ class Selector:
         return found
 
     def _hits(self, path: str, spent: set[tuple[str, _Claim]]) -> list[tuple[str, _Claim]]:
-        # A folder, such as a submodule, stands for anything that may be in it.
-        is_folder = path.endswith("/") or os.path.isdir(os.path.join(self._project.workdir, path))
-        places = [path := path.rstrip("/")]
-        while places[-1]:
-            places.append(posixpath.dirname(places[-1]))
+        # A folder, such as a submodule, stands for anything that may be in it. Of one that is
+        # gone, only the globs that lead through it can tell.
+        file = os.path.join(self._project.workdir, path)
+        is_folder = path.endswith("/") or os.path.isdir(file)
+        is_folder |= self._above[path] > 0 and not os.path.isfile(file)
+        places = list(_upwards(path := path.rstrip("/")))
         if is_folder:
             prefix = posixpath.join(path, "")
             places += sorted(filed for filed in self._claims if filed.startswith(prefix))
@@ -96,16 +106,31 @@ class Selector:
         ]
 
 
+def _upwards(path: str) -> Iterator[str]:
+    """The path, each folder above it, and the workdir."""
+    yield path
+    while path:
+        yield (path := path.rpartition("/")[0])
+
+
+@lru_cache(maxsize=4096)
+def _above_anchors(inputs: tuple[str, ...]) -> tuple[str, ...]:
+    # A glob that is a plain path may name a file, and its deletion is no folder's.
+    plain = {glob.lstrip("/") for glob in inputs}
+    paths = (path for anchor in anchors(inputs) for path in _upwards(anchor))
+    return tuple(path for path in paths if path not in plain)
+
+
 def _claims_of(spec: str, coverage: Coverage) -> Iterator[tuple[str, _Claim]]:
-    yield spec, _Claim("spec")
+    yield spec, _SPEC
     folder, slash, name = spec.rpartition("/")
     # Which of two names a.markdown's proof has depends on its siblings, so claim both.
     stem = name.rpartition(".")[0] or name
     for proof in [stem] if name.endswith(".md") else [stem, name]:
-        yield f"{folder}{slash}{PROOFS_FOLDER}/{proof}.md", _Claim("proof")
+        yield f"{folder}{slash}{PROOFS_FOLDER}/{proof}.md", _PROOF
     for file in coverage.files:
-        yield file, _Claim("file")
+        yield file, _FILE
     for anchor in anchors(coverage.inputs):
         yield anchor, _Claim("inputs", coverage.inputs)
     if not coverage.inputs:
-        yield "", _Claim("project")
+        yield "", _PROJECT
