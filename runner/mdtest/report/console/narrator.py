@@ -1,0 +1,267 @@
+"""Turns each happening into the lines that stay on the screen."""
+
+import os
+import time
+from collections import deque
+from collections.abc import Iterator
+
+from mdtest.events import (
+    AttemptEnd,
+    Entry,
+    FileEnd,
+    Happening,
+    Notice,
+    Output,
+    Plan,
+    PlannedSpec,
+    Progress,
+    RunFolder,
+    SpecResult,
+    Summary,
+)
+from mdtest.report import words
+from mdtest.report.console import results
+from mdtest.report.console.results import INDENT
+from mdtest.report.console.transcript import Transcripts, block, entry_lines
+from mdtest.report.fold import Run, Spec
+from mdtest.report.screen import Line, Style
+from mdtest.text import one_line, plural, shorten
+
+_TAIL_ENTRIES = 6
+_PROGRESS_EVERY_S = 3
+_NOTICES: dict[str, tuple[Style, str]] = {
+    "detail": ("dim", ""),
+    "info": ("", ""),
+    "warning": ("yellow", "warning: "),
+    "error": ("red", "error: "),
+}
+
+
+class Narrator:
+    """Says each message once, however many specs share it."""
+
+    def __init__(
+        self,
+        folder: RunFolder | None,
+        *,
+        stream: bool,
+        verbose: bool,
+        durations: int | None,
+        live: bool,
+    ) -> None:
+        self._run = Run(folder)
+        self._stream = Transcripts(full=verbose) if stream else None
+        self._verbose = verbose
+        self._durations = durations
+        self._live = live
+        self._planned: dict[str, PlannedSpec] = {}
+        self._width = 0
+        self._tails: dict[str, tuple[int, deque[Entry]]] = {}
+        self._progress_shown: dict[str, float] = {}
+        self._said: dict[str, str] = {}
+        """Each message that was shown, and the spec that it was shown for."""
+        self._held: dict[str, list[Line]] = {}
+        """Messages kept for the summary, each with the end of a transcript."""
+
+    def tell(self, happening: Happening) -> Iterator[Line]:
+        if not isinstance(happening, Output | Progress):
+            self._run.add(happening)
+        match happening:
+            case Output():
+                yield from self._output(happening)
+            case Progress():
+                yield from self._progress(happening)
+            case Plan():
+                yield self._plan(happening)
+            case Notice():
+                yield from self._notice(happening)
+            case AttemptEnd(retry_in_ms=int(wait), attempt=attempt):
+                why = f": {one_line(attempt.error)}" if self._verbose and attempt.error else ""
+                yield [
+                    ("RETRY ", "yellow"),
+                    f"{self._label(happening.slug)}  attempt {attempt.number} ",
+                    f"{words.outcome(attempt)}{why}; again in {words.duration(wait)}",
+                ]
+            case FileEnd(result=result) if result.status == "planned":
+                yield results.planned(result, self._planned.get(result.slug), self._width)
+                for warning in result.warnings:
+                    yield from block(warning, INDENT, "yellow", "warning: ")
+            case FileEnd():
+                yield from self._ending(self._run.spec(happening.result.slug))
+            case Summary():
+                yield from self._summary(happening)
+
+    def leftovers(self) -> Iterator[Line]:
+        """What was kept for a summary that never came."""
+        for message in list(self._held):
+            yield from self._release(message)
+
+    def _label(self, slug: str) -> str:
+        try:
+            return self._run.spec(slug).result.test_file
+        except KeyError:
+            return slug or "init"
+
+    def _plan(self, plan: Plan) -> Line:
+        self._planned = {spec.slug: spec for spec in plan.specs}
+        self._width = min(max((len(spec.test_file) for spec in plan.specs), default=0), 60)
+        facts = [plural(len(plan.specs), "spec")] if plan.specs else []
+        if plan.shard:
+            facts.append(f"shard {plan.shard.index}/{plan.shard.total}")
+        if plan.dry_run:
+            facts.append("dry run")
+        else:
+            facts += [plural(plan.jobs, "job"), f"{plan.isolation} isolation", f"run {plan.run_id}"]
+        return [("mdtest", "bold"), (f" · {' · '.join(facts)}", "dim")]
+
+    def _notice(self, notice: Notice) -> Iterator[Line]:
+        message = notice.message.strip()
+        if notice.level == "detail" and not self._verbose:
+            return
+        if message not in self._said and message not in self._held:
+            self._said[message] = ""
+            yield from block(message, 0, *_NOTICES[notice.level])
+
+    def _progress(self, progress: Progress) -> Iterator[Line]:
+        now, last = time.monotonic(), self._progress_shown.get(progress.task)
+        due = last is None or now - last >= _PROGRESS_EVERY_S or progress.text.startswith("Step ")
+        if progress.done or self._verbose or (due and not self._live):
+            self._progress_shown[progress.task] = now
+            yield [(f"{progress.task}: {one_line(progress.text) or 'done'}", "dim")]
+
+    def _output(self, output: Output) -> Iterator[Line]:
+        entry = output.entry
+        if self._stream:
+            yield from self._stream.lines(self._label(output.slug), output.attempt, entry)
+        elif entry.phase != "teardown":
+            if output.slug not in self._tails or self._tails[output.slug][0] != output.attempt:
+                self._tails[output.slug] = (output.attempt, deque(maxlen=_TAIL_ENTRIES))
+            if len(entry.text) > 2000:
+                entry = entry.model_copy(update={"text": shorten(entry.text, 2000)})
+            self._tails[output.slug][1].append(entry)
+
+    def _tail(self, result: SpecResult) -> list[Line]:
+        """The end of a transcript, less what the error's message repeats."""
+        init = self._tails.get("") if result.reason == "setup" else None
+        _, entries = self._tails.get(result.slug) or init or (0, deque())
+        message = words.message(result)
+        lines = [
+            [" " * INDENT, ("│ ", "dim"), *line]
+            for entry in entries
+            if not _repeats(entry, message)
+            for line in entry_lines(entry, 8)
+        ]
+        heading: list[Line] = [[" " * INDENT, ("end of the transcript:", "dim")]]
+        return heading + lines if lines else []
+
+    def _ending(self, spec: Spec) -> Iterator[Line]:
+        result = spec.result
+        message = (result.error or "").strip()
+        new = bool(message) and message not in self._said and message not in self._held
+        # Causes outside the spec tend to hit many at once, and belong where the eye lands last.
+        hold = result.status == "error" or result.reason == "setup"
+        yield results.headline(spec)
+        if new and hold:
+            self._held[message] = self._tail(result)
+        elif new:
+            self._said[message] = result.test_file
+            yield from block(message, INDENT, "red" if result.failed else "dim")
+        elif result.failed and not hold and self._said.get(message):
+            yield [" " * INDENT, (f"the same message as {self._said[message]}", "red")]
+        yield from results.details(spec)
+        if result.failed and not hold and (result.judged or not result.checks):
+            yield from self._tail(result)
+        self._tails.pop(result.slug, None)
+
+    def _release(self, message: str) -> Iterator[Line]:
+        self._said[message] = ""
+        yield from block(message, INDENT, "red")
+        yield from self._held.pop(message)
+
+    def _summary(self, summary: Summary) -> Iterator[Line]:
+        run = self._run
+        specs, totals = run.specs, run.totals
+        yield []
+        if run.plan.dry_run and run.ok:
+            runnable = [spec for spec in run.plan.specs if spec.skip is None]
+            replays = sum(spec.proof == "current" for spec in runnable)
+            skips = len(run.plan.specs) - len(runnable)
+            yield [
+                (f"{plural(totals.specs, 'spec')} planned", "bold"),
+                f": {replays:,} to replay, {len(runnable) - replays:,} for the model",
+                f", {skips:,} to skip" if skips else "",
+                ". Nothing was run.",
+            ]
+            return
+        yield from _section("Slowest", self._slowest(summary, specs))
+        yield from _section("Rejudged: review the new proofs", _review(specs), "magenta")
+        yield from _section("Flaky", _flaky(specs), "yellow")
+        yield from _section("Failures", list(self._failures(specs)), "red")
+        for problem in run.problems:
+            if problem.strip() not in self._said:
+                yield from block(problem, 0, *_NOTICES["error"])
+        style: Style = "red" if not run.ok else "green" if totals.passed else "yellow"
+        yield [
+            (f"{words.verdict(run)}: {words.tally(totals)}", style),
+            f" in {words.duration(run.duration_ms)}",
+        ]
+        yield [words.spending(totals)]
+        if run.folder:
+            yield [("Results: ", "dim"), _nearby(str(run.folder.path))]
+
+    def _slowest(self, summary: Summary, specs: list[Spec]) -> list[Line]:
+        if self._durations == 0 or (self._durations is None and len(summary.top_slow) < 2):
+            return []
+        names = {spec.result.file: spec.result.test_file for spec in specs}
+        return [
+            [(f"{words.duration(slow.duration_ms):>8}  ", "dim"), names.get(slow.file, slow.file)]
+            for slow in summary.top_slow
+        ]
+
+    def _failures(self, specs: list[Spec]) -> Iterator[Line]:
+        groups: dict[str, list[SpecResult]] = {}
+        for result in (spec.result for spec in specs if spec.result.failed):
+            groups.setdefault((result.error or "").strip(), []).append(result)
+        for message, group in groups.items():
+            shown = 10 if message in self._held else len(group)
+            yield from map(results.title, group[:shown])
+            if len(group) > shown:
+                yield [" " * INDENT, f"and {len(group) - shown:,} more"]
+            if message in self._held:
+                yield from self._release(message)
+            elif len(group) == 1 and self._said.get(message):
+                yield [" " * INDENT, one_line(message.partition("\n")[0], 160)]
+
+
+def _repeats(entry: Entry, message: str) -> bool:
+    text = entry.text.strip()
+    if entry.kind in ("error", "note") and message in text:
+        return True
+    return text in message and (len(text) > 20 or entry.phase in ("init", "setup"))
+
+
+def _section(heading: str, lines: list[Line], style: Style = "bold") -> list[Line]:
+    return [[(heading, style)], *lines, []] if lines else []
+
+
+def _review(specs: list[Spec]) -> list[Line]:
+    return [
+        [f"  {r.test_file}", (f" → {r.proof_file}" if r.proof_file else "", "dim")]
+        for r in (spec.result for spec in specs)
+        if r.trust == "rejudged"
+    ]
+
+
+def _flaky(specs: list[Spec]) -> list[Line]:
+    return [
+        [f"  {r.test_file}", (f"  passed on attempt {r.attempts}", "dim")]
+        for r in (spec.result for spec in specs)
+        if r.flaky
+    ]
+
+
+def _nearby(path: str) -> str:
+    try:
+        return path.removeprefix(os.path.join(os.getcwd(), ""))
+    except OSError:
+        return path

@@ -1,0 +1,69 @@
+"""Transcript entries as lines, for --stream, `mdtest show` and the end of a failure."""
+
+import zlib
+from collections.abc import Iterator
+
+from mdtest.events import Entry
+from mdtest.report.screen import Line, Style
+from mdtest.report.words import diff_line_kind, tool_prompt
+from mdtest.text import plural, shorten
+
+_LABEL_STYLES: tuple[Style, ...] = ("cyan", "magenta", "blue", "yellow", "green")
+_DIFF_STYLES: dict[str, Style] = {"added": "green", "removed": "red", "meta": "bold", "same": ""}
+
+
+class Transcripts:
+    """Labels each line with its spec, and says where an attempt or a phase begins."""
+
+    def __init__(self, *, full: bool) -> None:
+        self._limit = None if full else 30
+        self._places: dict[str, tuple[int, str]] = {}
+
+    def lines(self, label: str, attempt: int, entry: Entry) -> Iterator[Line]:
+        style = _LABEL_STYLES[zlib.crc32(label.encode(errors="replace")) % len(_LABEL_STYLES)]
+        margin: Line = [(f"{label} │ ", style)]
+        if self._places.get(label) != (attempt, entry.phase):
+            self._places[label] = (attempt, entry.phase)
+            again = f", attempt {attempt}" if attempt > 1 else ""
+            yield [*margin, (f"[{entry.phase}{again}]", "dim")]
+        for line in entry_lines(entry, self._limit):
+            yield margin + line
+
+
+def entry_lines(entry: Entry, limit: int | None) -> Iterator[Line]:
+    style: Style
+    if entry.kind == "tool-call":
+        first, style = tool_prompt(entry), "bold"
+    elif entry.kind == "tool-result":
+        first, style = ("✗ ", "red") if entry.is_error else ("  ", "dim")
+    elif entry.kind == "error":
+        first, style = "error: ", "red"
+    elif entry.kind == "note":
+        first, style = "mdtest: ", "yellow"
+    else:
+        first, style = "", ""
+    if entry.text.strip() or entry.kind == "tool-call":
+        for index, line in enumerate(clipped(entry.text, limit)):
+            yield [(("  " if index and first else first) + line, style)]
+
+
+def clipped(text: str, limit: int | None) -> list[str]:
+    """A text's lines: with a limit, about that many, from both ends."""
+    if limit is not None:
+        text = shorten(text, limit * 400)
+    lines = text.replace("\r\n", "\n").strip("\n").split("\n")
+    if limit is None or len(lines) <= limit + 1:
+        return lines
+    half = limit // 2
+    gap = "more" if len(text) >= limit * 400 else plural(len(lines) - 2 * half, "line")
+    return [*lines[:half], f"[… {gap} left out …]", *lines[-half:]]
+
+
+def block(text: str, indent: int, style: Style = "", first: str = "") -> Iterator[Line]:
+    for index, line in enumerate(clipped(text, 60)):
+        yield [" " * indent, ((" " * len(first) if index else first) + line, style)]
+
+
+def diff_block(diff: str, indent: int) -> Iterator[Line]:
+    for line in clipped(diff, 60):
+        yield [" " * indent, (line, _DIFF_STYLES[diff_line_kind(line)])]

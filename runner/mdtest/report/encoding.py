@@ -1,0 +1,44 @@
+"""JSON and XML that any parser accepts, and that steer nothing when printed into a CI log."""
+
+import json
+import re
+from xml.etree import ElementTree
+
+from mdtest.text import encodable, printable
+
+# These only occur inside strings. After `##`, a bracket starts a GitHub workflow command.
+_JSON_HAZARD = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]|(?<=##)\\[")
+_XML_HAZARD = re.compile(r"(?<=##)\[|:(?=:)")
+
+
+def json_text(value: object) -> str:
+    text = encodable(json.dumps(value, indent=2, ensure_ascii=False))
+    return _JSON_HAZARD.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
+
+
+def element(
+    parent: ElementTree.Element | None, tag: str, text: str = "", /, **attributes: object
+) -> ElementTree.Element:
+    """A new child. `start_time` is written `start-time`, and None is left out."""
+    made = ElementTree.Element(
+        tag,
+        {k.replace("_", "-"): printable(str(v)) for k, v in attributes.items() if v is not None},
+    )
+    made.text = printable(text) or None
+    if parent is not None:
+        parent.append(made)
+    return made
+
+
+def add_properties(parent: ElementTree.Element, pairs: list[tuple[str, object]]) -> None:
+    properties = element(parent, "properties")
+    for name, value in pairs:
+        if value is not None:
+            element(properties, "property", name=name, value=value)
+
+
+def xml_text(root: ElementTree.Element) -> str:
+    ElementTree.indent(root)
+    text = ElementTree.tostring(root, encoding="unicode")
+    text = _XML_HAZARD.sub(lambda found: f"&#{ord(found[0])};", text)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'

@@ -1,0 +1,266 @@
+"""A run's events, folded into the one state that every report is written from."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import TypeVar
+
+from mdtest.errors import ExitCode
+from mdtest.events import (
+    AttemptEnd,
+    AttemptResult,
+    Event,
+    FileEnd,
+    FileStart,
+    Notice,
+    Phase,
+    PhaseStart,
+    Plan,
+    PlannedSpec,
+    RunFolder,
+    SpecResult,
+    Summary,
+    Tokens,
+    total_cost,
+)
+from mdtest.text import plural
+
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
+_LATEST_MS = 10**13
+_Measured = TypeVar("_Measured", SpecResult, AttemptResult)
+
+
+@dataclass(slots=True)
+class Spec:
+    """All that the log says about one spec. Times are milliseconds since 1970."""
+
+    result: SpecResult
+    tags: tuple[str, ...] = ()
+    attempts: list[AttemptResult] = field(default_factory=list)
+    phases: list[tuple[int, Phase, int]] = field(default_factory=list)
+    """Attempt, phase and start."""
+    start: int = 0
+    end: int = 0
+    carried_from: str | None = None
+
+    @property
+    def earlier_failures(self) -> list[AttemptResult]:
+        """The attempts before the last that did not pass."""
+        return [a for a in self.attempts[:-1] if a.status in ("failure", "error")]
+
+
+@dataclass(frozen=True)
+class Totals:
+    specs: int
+    passed: int
+    failures: int
+    errors: int
+    skipped: int
+    planned: int
+    flaky: int
+    replayed: int
+    judged: int
+    tokens: Tokens
+    cost_usd: float | None
+
+    @classmethod
+    def of(cls, specs: Sequence[Spec]) -> "Totals":
+        results = [spec.result for spec in specs]
+        statuses = Counter(result.status for result in results)
+        return cls(
+            specs=len(results),
+            passed=statuses["success"],
+            failures=statuses["failure"],
+            errors=statuses["error"],
+            skipped=statuses["skipped"],
+            planned=statuses["planned"],
+            flaky=sum(result.flaky for result in results),
+            replayed=sum(result.trust == "replayed" for result in results),
+            judged=sum(result.judged for result in results),
+            tokens=sum((r.tokens for r in results if r.attempts or r.judged), Tokens()),
+            cost_usd=total_cost(result.cost_usd for result in results),
+        )
+
+    @property
+    def failed(self) -> int:
+        return self.failures + self.errors
+
+
+class Run:
+    """Give it each event in order. It can be read at any point, and is green only at the end."""
+
+    def __init__(self, folder: RunFolder | None = None) -> None:
+        self.folder = folder
+        self.plan = Plan(workdir="")
+        self.summary: Summary | None = None
+        self.notices: list[Notice] = []
+        self.run_id = ""
+        self.seed = ""
+        self.start = 0
+        self._latest = 0
+        self._named: dict[str, PlannedSpec | FileStart | SpecResult] = {}
+        self._specs: dict[str, Spec] = {}
+        self._ended: set[str] = set()
+
+    @classmethod
+    def read(cls, folder: RunFolder) -> "Run":
+        run = cls(folder)
+        for event in folder.events():
+            run.add(event)
+        return run
+
+    def add(self, event: Event) -> None:
+        at = epoch_ms(event.timestamp) or self._latest
+        self._latest = max(self._latest, at)
+        self.start = self.start or at
+        self.run_id = self.run_id or event.run_id
+        self.seed = self.seed or event.seed
+        match event:
+            case Plan():
+                self.plan = event
+                self._named = {spec.slug: spec for spec in event.specs} | self._named
+            case FileStart():
+                self._named.setdefault(event.slug, event)
+                spec = self.spec(event.slug)
+                spec.start = spec.end = at
+            case PhaseStart() if event.slug in self._named:
+                spec = self.spec(event.slug)
+                spec.phases.append((event.attempt, event.phase, at))
+                spec.end = at
+            case AttemptEnd() if event.slug in self._named:
+                spec = self.spec(event.slug)
+                spec.attempts.append(_plausible(event.attempt))
+                spec.end = at
+            case FileEnd():
+                self._end(event, at)
+            case Notice() if self.summary is None:  # later ones came after the reports
+                self.notices.append(event)
+            case Summary():
+                self.summary = event
+
+    def _end(self, event: FileEnd, at: int) -> None:
+        slug, result = event.result.slug, _plausible(event.result)
+        self._named.setdefault(slug, result)
+        spec = self.spec(slug, result)
+        if not (slug in self._ended and spec.result.failed):
+            spec.result = result
+        spec.start = spec.start or max(at - result.duration_ms, 0)
+        spec.end = max(at, spec.start)
+        spec.carried_from = event.carried_from
+        self._ended.add(slug)
+
+    def spec(self, slug: str, result: SpecResult | None = None) -> Spec:
+        """A spec that the log has named. It counts as stopped until its end arrives."""
+        if slug not in self._specs:
+            named = self._named[slug]
+            result = result or SpecResult(
+                file=named.file,
+                test_file=named.test_file,
+                slug=slug,
+                name=named.name,
+                category=named.category,
+                status="skipped",
+                reason="stopped",
+                error="the run ended before this spec did",
+            )
+            self._specs[slug] = Spec(result, named.tags if isinstance(named, PlannedSpec) else ())
+        return self._specs[slug]
+
+    @property
+    def specs(self) -> list[Spec]:
+        """In the plan's order, then in order of arrival."""
+        return [self.spec(slug) for slug in self._named]
+
+    @property
+    def totals(self) -> Totals:
+        return Totals.of(self.specs)
+
+    @property
+    def incomplete(self) -> bool:
+        return self.summary is None or len(self._ended) < len(self._named)
+
+    @property
+    def duration_ms(self) -> int:
+        elapsed = self.summary.duration_ms if self.summary else self._latest - self.start
+        return min(max(elapsed, 0), _LATEST_MS)
+
+    @property
+    def ok(self) -> bool:
+        return not self.problems and not any(spec.result.failed for spec in self.specs)
+
+    @property
+    def problems(self) -> list[str]:
+        """Why the run is not ok, beyond the specs that failed."""
+        results = [spec.result for spec in self.specs]
+        found = list(dict.fromkeys(n.message for n in self.notices if n.level == "error"))
+        if self.incomplete:
+            found.append("the run is incomplete: its log ends before the run did")
+        if self.summary is None:
+            return found
+        failed = {name for r in results if r.failed for name in (r.file, r.test_file)}
+        found += [
+            f"{file}: marked as failed by the program that ran the specs"
+            for file in self.summary.failed_files
+            if file not in failed
+        ]
+        code = self.summary.exit_code
+        if code in (ExitCode.INTERRUPTED, ExitCode.TERMINATED):
+            found.append("the run was interrupted")
+        if not found and not failed:
+            if stopped := sum(result.reason == "stopped" for result in results):
+                found.append(f"the run stopped with {plural(stopped, 'spec')} unfinished")
+            elif code != ExitCode.OK:
+                found.append(f"the run ended with exit code {code}")
+        return found
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(dict.fromkeys(n.message for n in self.notices if n.level == "warning"))
+
+    def specs_or_stand_in(self) -> list[Spec]:
+        """For formats that know only test cases: a run that is not ok always has a red one."""
+        specs = self.specs
+        if any(spec.result.failed for spec in specs) or not (problems := self.problems):
+            return specs
+        result = SpecResult(
+            file="",
+            test_file="mdtest",
+            slug="",
+            name="The run as a whole",
+            category="unit",
+            status="error",
+            error="\n".join(problems),
+        )
+        return [*specs, Spec(result, start=self.start, end=self.start)]
+
+
+def by_category(specs: Sequence[Spec]) -> dict[str, list[Spec]]:
+    groups: dict[str, list[Spec]] = {}
+    for spec in specs:
+        groups.setdefault(spec.result.category, []).append(spec)
+    return groups
+
+
+def epoch_ms(timestamp: str) -> int:
+    """0 for what is no timestamp."""
+    try:
+        at = (datetime.fromisoformat(timestamp) - _EPOCH) // timedelta(milliseconds=1)
+    except (ValueError, TypeError):
+        return 0
+    return at if 0 < at < _LATEST_MS else 0
+
+
+def iso(at_ms: int) -> str:
+    moment = _EPOCH + timedelta(milliseconds=at_ms)
+    return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def _plausible(measured: _Measured) -> _Measured:
+    # A log on disk may hold numbers that no format accepts.
+    if not 0 <= measured.duration_ms < _LATEST_MS:
+        measured = measured.model_copy(update={"duration_ms": 0})
+    if not math.isfinite(measured.cost_usd or 0):
+        measured = measured.model_copy(update={"cost_usd": None})
+    return measured

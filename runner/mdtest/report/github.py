@@ -1,0 +1,86 @@
+"""GitHub Actions: annotations on the specs, and the step summary."""
+
+import os
+from collections.abc import Iterator, Mapping
+from typing import TextIO
+
+from mdtest.errors import UsageError
+from mdtest.events import RunFolder, SpecResult
+from mdtest.report import words
+from mdtest.report.fold import Run
+from mdtest.report.formats import render
+from mdtest.report.screen import Screen, defuse
+from mdtest.text import one_line, plural, printable, shorten
+
+_MOST_ANNOTATIONS = 50
+_SUMMARY_LIMIT = 1024 * 1024
+
+
+def publish(folder: RunFolder, file: TextIO, environ: Mapping[str, str]) -> None:
+    """Never raises: the run's outcome does not depend on GitHub hearing of it."""
+    if environ.get("GITHUB_ACTIONS") != "true":
+        return
+    screen = Screen(file)
+    try:
+        run = Run.read(folder)
+        commands = _annotations(run, environ.get("GITHUB_WORKSPACE", ""))
+        screen.write("".join(list(commands)[:_MOST_ANNOTATIONS]))
+        if path := environ.get("GITHUB_STEP_SUMMARY"):
+            _append_summary(path, b"".join(render("markdown", run)))
+    except (OSError, UsageError) as error:
+        screen.write(_command("warning", f"no step summary: {error}", title="mdtest"))
+
+
+def _append_summary(path: str, summary: bytes) -> None:
+    with open(path, "ab") as file:
+        if file.tell() + len(summary) + 2 > _SUMMARY_LIMIT:
+            raise OSError("it would pass 1 MiB, and GitHub would drop all of it")
+        file.write(b"\n" * bool(file.tell()) + summary + b"\n")
+
+
+def _annotations(run: Run, workspace: str) -> Iterator[str]:
+    """The most important first, since GitHub shows only a few of each level."""
+    specs = run.specs
+    groups = words.by_cause(specs)
+    explained = {words.message(group[0]) for group in groups}
+    for problem in run.problems:
+        if problem not in explained:
+            yield _command("error", problem, title="mdtest")
+
+    def on_spec(level: str, result: SpecResult, text: str) -> str:
+        path = _in_workspace(result.file, workspace) or result.test_file
+        title = f"{one_line(result.name, 100)}: {words.outcome(result)}"
+        return _command(level, text, file=path, line="1", title=title)
+
+    for group in groups:
+        text = words.explanation(group[0])
+        if group[0].status == "failure" and group[0].reason != "setup":
+            yield from (on_spec("error", result, text) for result in group)
+            continue
+        if others := [result.test_file for result in group[1:]]:
+            text += f"\n\nThe same for {plural(len(others), 'other spec')}: {words.some(others, 5)}"
+        yield on_spec("error", group[0], text)
+    for spec in specs:
+        result = spec.result
+        if not result.failed and (result.trust == "rejudged" or result.flaky):
+            yield on_spec("warning", result, words.remarks(spec))
+
+
+def _in_workspace(path: str, workspace: str) -> str | None:
+    if workspace:
+        for root in (workspace, os.path.realpath(workspace)):
+            if path.startswith(inside := os.path.join(root, "")):
+                return path.removeprefix(inside)
+    return None
+
+
+def _command(level: str, message: str, **properties: str) -> str:
+    fields = ",".join(
+        f"{key}={_escape(value).replace(':', '%3A').replace(',', '%2C')}"
+        for key, value in properties.items()
+    )
+    return f"::{level} {fields}::{_escape(shorten(message, 4000))}\n"
+
+
+def _escape(text: str) -> str:
+    return "%0A".join(defuse(line).replace("%", "%25") for line in printable(text).split("\n"))

@@ -1,0 +1,64 @@
+"""report.html: one file that loads nothing, and reads well without its script."""
+
+import base64
+import hashlib
+from collections.abc import Iterator
+from importlib.resources import files
+
+from jinja2 import Environment, StrictUndefined
+from markupsafe import Markup
+
+from mdtest.report import words
+from mdtest.report.fold import Run, Spec, iso
+from mdtest.report.html.evidence import Evidence
+from mdtest.report.html.timeline import lay_out
+from mdtest.text import printable, shorten
+
+
+def render(run: Run) -> Iterator[str]:
+    def asset(name: str) -> str:
+        return files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+    environment = Environment(
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        optimized=False,
+        undefined=StrictUndefined,
+        finalize=_shown,
+    )
+    environment.filters.update(duration=words.duration, cost=words.cost, diff=_diff, clip=shorten)
+    script = asset("page.js")
+    specs = sorted(run.specs, key=_urgency)
+    page = environment.from_string(asset("page.html.jinja")).stream(
+        run=run,
+        totals=run.totals,
+        specs=specs,
+        order={spec.result.slug: number for number, spec in enumerate(run.specs, 1)},
+        started=iso(run.start)[:19].replace("T", " ") if run.start else "",
+        timeline=lay_out(specs),
+        evidence=Evidence(run.folder, specs),
+        words=words,
+        style=Markup(asset("page.css")),
+        script=Markup(script),
+        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
+    )
+    page.enable_buffering(200)
+    yield from page
+
+
+def _urgency(spec: Spec) -> tuple[bool, bool]:
+    result = spec.result
+    return not result.failed, not (result.trust == "rejudged" or result.flaky)
+
+
+def _shown(value: object) -> object:
+    return printable(value) if type(value) is str else value
+
+
+def _diff(text: str) -> Markup:
+    line = Markup('<span class="{}">{}\n</span>')
+    lines = printable(text).rstrip("\n").split("\n")
+    body = Markup().join(line.format(words.diff_line_kind(text), text) for text in lines)
+    return Markup('<pre class="diff">{}</pre>').format(body)

@@ -1,0 +1,130 @@
+"""summary.md: a pull request comment. Text from specs and agents only ever stands in code."""
+
+import re
+from collections.abc import Iterator
+
+from mdtest.events import SpecResult
+from mdtest.report import words
+from mdtest.report.fold import Run, Spec
+from mdtest.text import one_line, plural, printable, shorten
+
+MARKER = "<!-- mdtest-summary -->"
+# In bytes, which are never fewer than characters however a host counts those.
+_LIMIT = 64_000
+_SIGNS = {"success": "✅", "failure": "❌", "error": "⚠️", "skipped": "⏭️", "planned": "📋"}
+
+
+class _Comment:
+    def __init__(self) -> None:
+        self.parts: list[str] = []
+        self._size = 0
+
+    def add(self, text: str) -> None:
+        self.parts.append(text)
+        self._size += len(text.encode())
+
+    def fill(self, items: list[str], up_to: int, noun: str) -> None:
+        """Add whole items while the comment stays under `up_to`, and count the rest."""
+        for index, item in enumerate(items):
+            if self._size + len(item.encode()) > up_to:
+                self.add(f"\n_{plural(len(items) - index, noun)} left out; see report.html._\n")
+                break
+            self.add(item)
+        if items:
+            self.add("\n")
+
+
+def render(run: Run) -> Iterator[str]:
+    specs, totals = run.specs, run.totals
+    comment = _Comment()
+    sign = "❌" if not run.ok else "✅" if totals.passed else "⏭️"
+    comment.add(
+        f"{MARKER}\n## {sign} mdtest: {words.verdict(run)}\n\n"
+        f"**{words.tally(totals)}** in {words.duration(run.duration_ms)} · "
+        f"{words.spending(totals)}\n\n"
+    )
+    groups = words.by_cause(specs)
+    explained = {words.message(group[0]) for group in groups}
+    problems = [_block(problem, 1500) for problem in run.problems if problem not in explained]
+    comment.fill(problems, 8_000, "more problem")
+
+    # Few failures get room for long diffs; many get a little each.
+    room = max(600, min(6_000, 30_000 // max(len(groups), 1)))
+    comment.fill([_failure(group, room) for group in groups], 46_000, "more failure")
+    rejudged = [s.result for s in specs if s.result.trust == "rejudged" and not s.result.failed]
+    comment.fill([_rejudged(result) for result in rejudged], 54_000, "more rejudged spec")
+    warnings = [f"- ⚠️ {_code(warning, 300)}\n" for warning in run.warnings]
+    warnings += [line for spec in specs for line in _warnings(spec)]
+    comment.fill(warnings, 57_000, "more warning")
+
+    if specs:
+        comment.add(f"<details><summary>{plural(len(specs), 'spec')}</summary>\n\n")
+        ordered = sorted((spec.result for spec in specs), key=lambda result: not result.failed)
+        comment.fill([_row(result) for result in ordered], _LIMIT - 1_000, "more spec")
+        comment.add("</details>\n\n")
+    comment.add(f"Run {_code(run.run_id, 80)} · seed {_code(run.seed, 80)}\n")
+    yield "".join(comment.parts)
+
+
+def _failure(group: list[SpecResult], room: int) -> str:
+    first = group[0]
+    title = _code(first.test_file) if len(group) == 1 else plural(len(group), "spec")
+    text = f"### {_SIGNS[first.status]} {title}: {words.outcome(first)}\n\n"
+    if len(group) > 1:
+        text += f"Specs: {words.some([_code(result.test_file) for result in group], 10)}\n\n"
+    return text + _block(words.message(first), room // 2) + _diffs(first, room // 2)
+
+
+def _rejudged(result: SpecResult) -> str:
+    proof = f" {_code(result.proof_file)}" if result.proof_file else ""
+    return (
+        f"### 🔁 {_code(result.test_file)}: rejudged\n\n"
+        f"It passed, but {words.TRUST['rejudged']}{proof}.\n\n{_diffs(result, 1500)}"
+    )
+
+
+def _diffs(result: SpecResult, room: int) -> str:
+    found = words.mismatches(result)[:3]
+    return "".join(
+        f"Proof: {_code(title, 300)}\n\n{_block(diff, room // len(found), 'diff')}"
+        for title, diff in found
+    )
+
+
+def _warnings(spec: Spec) -> Iterator[str]:
+    result = spec.result
+    if result.flaky and not result.failed:
+        why = "".join(f", after {_code(words.message(a))}" for a in spec.earlier_failures[:1])
+        yield f"- ⚠️ {_code(result.test_file)} is flaky: passed on attempt {result.attempts}{why}\n"
+    for warning in result.warnings[:5]:
+        yield f"- ⚠️ {_code(result.test_file)}: {_code(warning, 300)}\n"
+
+
+def _row(result: SpecResult) -> str:
+    parts = [words.outcome(result)]
+    if result.checks:
+        held = sum(check.status == "passed" for check in result.checks)
+        parts.append(f"{held} of {plural(len(result.checks), 'check')}")
+    if result.attempts:
+        parts.append(words.duration(result.duration_ms))
+    if result.status == "skipped" and result.error:
+        parts.append(_code(result.error, 120))
+    return f"- {_SIGNS[result.status]} {_code(result.test_file)} {' · '.join(parts)}\n"
+
+
+def _ticks(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
+def _code(text: str, limit: int = 160) -> str:
+    # GitHub reads no span whose delimiter is longer than 80 backticks.
+    line = re.sub("(`{20})(?=`)", r"\1 ", one_line(text, limit)) or " "
+    ticks, pad = _ticks(line, 1), " " * ("`" in line)
+    return f"{ticks}{pad}{line}{pad}{ticks}"
+
+
+def _block(text: str, limit: int, language: str = "text") -> str:
+    # GitHub takes any fence of 255 backticks or more as the end of the block.
+    shown = re.sub("(`{100})(?=`)", r"\1 ", shorten(printable(shorten(text, limit * 2)), limit))
+    fence = _ticks(shown, 3)
+    return f"{fence}{language}\n{shown}\n{fence}\n\n"

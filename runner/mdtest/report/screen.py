@@ -1,0 +1,87 @@
+"""Lines on a terminal or in a log. Text stays text, and no fault of the stream gets out."""
+
+import os
+import re
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Literal, TextIO
+
+from mdtest.text import printable
+
+Style = Literal["", "bold", "dim", "red", "green", "yellow", "magenta", "cyan", "blue"]
+Part = str | tuple[str, Style]
+Line = list[Part]
+
+_CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
+_CODES |= {"blue": 34, "magenta": 35, "cyan": 36}
+_ASCII = str.maketrans({"✓": "+", "✗": "x", "│": "|", "·": "-", "…": "...", "→": "->"})
+_WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=\[)")
+
+
+class Screen:
+    def __init__(self, file: TextIO) -> None:
+        self._file = file
+        self._on_github = os.environ.get("GITHUB_ACTIONS") == "true"
+        self.encoding = getattr(file, "encoding", None) or "utf-8"
+        self.unicode = self.encoding.lower().replace("-", "").startswith("utf")
+        self.terminal = False
+        with suppress(OSError, ValueError, AttributeError):
+            self.terminal = file.isatty() and os.environ.get("TERM") != "dumb"
+        self.terminal &= not self._on_github
+        forced = os.environ.get("FORCE_COLOR", "") not in ("", "0")
+        self.color = (self.terminal or forced) and not os.environ.get("NO_COLOR")
+        self.emit: Callable[[str], object] = self.write
+        """Where finished lines go. The live view puts itself in between."""
+
+    def show(self, lines: Iterable[Line]) -> None:
+        if text := "".join(map(self._render, lines)):
+            self.emit(text)
+
+    def write(self, text: str) -> None:
+        """Text that is safe as it stands."""
+        try:
+            self._file.write(self.encodable(text))
+            self._file.flush()
+        except BlockingIOError:
+            pass
+        except (OSError, ValueError, AttributeError):
+            silence(self._file)
+
+    def encodable(self, text: str) -> str:
+        if self.unicode or text.isascii():
+            return text
+        plain = text.translate(_ASCII)
+        return plain.encode(self.encoding, "backslashreplace").decode(self.encoding)
+
+    @contextmanager
+    def guarded(self) -> Iterator[None]:
+        """Under GitHub Actions, nothing printed in this block is read as a workflow command."""
+        token = os.urandom(16).hex()
+        if self._on_github:
+            self.write(f"::stop-commands::{token}\n")
+        try:
+            yield
+        finally:
+            if self._on_github:
+                self.write(f"::{token}::\n")
+
+    def _render(self, line: Line) -> str:
+        text = "".join(map(self._paint, line)).rstrip(" ")
+        # Stopped commands are not run, but the log's viewer would still dress them up.
+        return (defuse(text) if self._on_github else text) + "\n"
+
+    def _paint(self, part: Part) -> str:
+        text, style = (part, "") if isinstance(part, str) else part
+        text = printable(text).replace("\n", "\\n")
+        return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if self.color and style and text else text
+
+
+def defuse(line: str) -> str:
+    """Break up what GitHub would read as a workflow command."""
+    return _WORKFLOW_COMMAND.sub(r"\1\2 ", line)
+
+
+def silence(file: TextIO) -> None:
+    """Send a broken stream to nowhere; else Python's last flush would change the exit code."""
+    with suppress(OSError, ValueError, AttributeError), open(os.devnull, "wb") as nowhere:
+        os.dup2(nowhere.fileno(), file.fileno())

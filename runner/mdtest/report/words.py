@@ -1,0 +1,164 @@
+"""How results are put into words, so that every output says the same thing."""
+
+from collections.abc import Iterable
+
+from mdtest.events import AttemptResult, Check, Entry, SpecResult, Tokens
+from mdtest.report.fold import Run, Spec, Totals
+from mdtest.text import plural
+
+TRUST = {
+    "replayed": "its stored proof held on a clean copy, with no model",
+    "proven": "an agent judged it, and the new proof held on a clean copy",
+    "rejudged": "its stored proof differed, and an agent judged it again: review the new proof",
+    "unproven": "the pass rests on the agent's word alone",
+}
+_STATUS = {
+    "success": "passed",
+    "failure": "failed",
+    "error": "error",
+    "skipped": "skipped",
+    "planned": "planned",
+}
+
+
+def status(result: SpecResult | AttemptResult) -> str:
+    return _STATUS[result.status]
+
+
+def marks(result: SpecResult) -> list[str]:
+    """The words that qualify a status: reason, trust, flakiness."""
+    found = (result.reason, result.trust, "flaky" if result.flaky else None)
+    return list(dict.fromkeys(mark for mark in found if mark))
+
+
+def outcome(result: SpecResult | AttemptResult) -> str:
+    """'failed (timeout)', 'passed (proven, flaky)'."""
+    words = ", ".join(marks(result)) if isinstance(result, SpecResult) else result.reason
+    return f"{status(result)} ({words})" if words else status(result)
+
+
+def message(result: SpecResult | AttemptResult) -> str:
+    return (result.error or "").strip() or outcome(result)
+
+
+def duration(ms: int) -> str:
+    if ms < 59_950:
+        return f"{max(ms, 0) / 1000:.1f}s"
+    minutes, seconds = divmod((ms + 500) // 1000, 60)
+    return f"{minutes}m {seconds:02}s" if minutes < 60 else f"{minutes // 60}h {minutes % 60:02}m"
+
+
+def seconds(ms: int) -> str:
+    return f"{ms // 1000}.{ms % 1000:03}"
+
+
+def cost(usd: float | None) -> str:
+    if usd is None:
+        return "unknown"
+    return f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}"
+
+
+def tokens(used: Tokens) -> str:
+    """Nothing when no model was asked."""
+    if not (read := used.input + used.cache_read + used.cache_write) and not used.output:
+        return ""
+    cached = f" ({used.cache_read:,} cached)" if used.cache_read else ""
+    return f"{read:,} tokens in{cached}, {used.output:,} out"
+
+
+def tally(totals: Totals) -> str:
+    """'1 failed, 4 passed, 2 skipped'."""
+    parts = (
+        (totals.failures, f"{totals.failures:,} failed"),
+        (totals.errors, plural(totals.errors, "error")),
+        (totals.passed, f"{totals.passed:,} passed"),
+        (totals.flaky, f"{totals.flaky:,} flaky"),
+        (totals.skipped, f"{totals.skipped:,} skipped"),
+        (totals.planned, f"{totals.planned:,} planned"),
+    )
+    return ", ".join(text for count, text in parts if count) or "no specs ran"
+
+
+def spending(totals: Totals) -> str:
+    """'3 replayed, 2 judged · 9,100 tokens in, 420 out · cost $0.04'."""
+    parts = (
+        f"{totals.replayed:,} replayed, {totals.judged:,} judged",
+        tokens(totals.tokens),
+        f"cost {cost(totals.cost_usd)}",
+    )
+    return " · ".join(filter(None, parts))
+
+
+def verdict(run: Run) -> str:
+    """The whole run, in a word or two."""
+    totals = run.totals
+    if run.incomplete:
+        return "Incomplete"
+    if totals.failures:
+        return "Failed"
+    if not run.ok:
+        return "No verdict" if totals.errors else "Not ok"
+    if run.plan.dry_run:
+        return "Planned"
+    return "Passed" if totals.passed else "Nothing ran"
+
+
+def place(check: Check, proof_file: str | None) -> str:
+    return f"{proof_file or 'proof.md'}:{check.line}"
+
+
+def mismatches(result: SpecResult) -> list[tuple[str, str]]:
+    """A title and a diff for each way that a proof differed, less what the error already shows."""
+    found = [
+        (f'check "{check.name}" at {place(check, result.proof_file)}', check.diff.rstrip())
+        for check in result.checks
+        if check.diff
+    ]
+    previous = (result.previous_mismatch or "").rstrip()
+    if previous and not any(diff in previous for _, diff in found):
+        found.append(("the stored proof differed", previous))
+    return [(title, diff) for title, diff in found if diff not in (result.error or "")]
+
+
+def explanation(result: SpecResult) -> str:
+    """Why a spec did not pass, as plain text."""
+    return "\n\n".join([message(result), *(f"{t}:\n{diff}" for t, diff in mismatches(result))])
+
+
+def remarks(spec: Spec) -> str:
+    """All else worth knowing about a spec, as plain text."""
+    result = spec.result
+    lines = [outcome(result)]
+    lines += [f"check {check.status}: {check.name}" for check in result.checks]
+    lines += [f"attempt {a.number} {outcome(a)}: {message(a)}" for a in spec.earlier_failures]
+    lines += [f"warning: {warning}" for warning in result.warnings]
+    lines += [f"note: {note}" for note in result.notes]
+    if not result.failed:
+        lines += [f"{title}:\n{diff}" for title, diff in mismatches(result)]
+    return "\n".join(lines)
+
+
+def by_cause(specs: Iterable[Spec]) -> list[list[SpecResult]]:
+    """The failed results; those that have nothing to tell them apart share a group."""
+    groups: dict[tuple[str, str], list[SpecResult]] = {}
+    for result in (spec.result for spec in specs if spec.result.failed):
+        groups.setdefault((outcome(result), explanation(result)), []).append(result)
+    return list(groups.values())
+
+
+def some(names: list[str], limit: int) -> str:
+    """'a, b and 3 more'."""
+    rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + rest
+
+
+def tool_prompt(entry: Entry) -> str:
+    """What stands before a tool call's text."""
+    return "$ " if (entry.tool or "bash").lower() in ("bash", "shell") else f"{entry.tool}: "
+
+
+def diff_line_kind(line: str) -> str:
+    """'added', 'removed', 'meta' or 'same'."""
+    if line.startswith(("+++ ", "--- ", "@@", "diff ", "$ ")):
+        return "meta"
+    return {"+": "added", "-": "removed"}.get(line[:1], "same")
