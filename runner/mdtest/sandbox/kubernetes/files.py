@@ -1,9 +1,13 @@
 """What every private workspace of a run starts from, packed once."""
 
+import gzip
 import io
 import os
+import shutil
+import tempfile
 from typing import IO, cast
 
+from mdtest.errors import SandboxError
 from mdtest.sandbox import archive
 from mdtest.sandbox.kubernetes.manifest import user_of
 from mdtest.sandbox.once import Once
@@ -33,8 +37,20 @@ class Files:
 
     def _pack(self) -> IO[bytes]:
         tree = self._context.tree()
-        self._project = archive.pack(tree.workdir, tree.walk(), user_of(self._context))
-        return self._project
+        self._project = packed = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
+        try:
+            # Every byte passes through the API server and the kubelet, once for each pod.
+            with (
+                archive.pack(tree.workdir, tree.walk(), user_of(self._context)) as plain,
+                gzip.GzipFile("", "wb", compresslevel=1, fileobj=packed) as zipped,
+            ):
+                shutil.copyfileobj(plain, zipped, 1024**2)
+            packed.flush()
+        except OSError as error:
+            raise SandboxError(
+                f"could not pack the workdir ({error}); make room in TMPDIR"
+            ) from None
+        return packed
 
 
 class _Reader(io.RawIOBase):

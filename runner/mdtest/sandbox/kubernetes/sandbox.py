@@ -107,8 +107,8 @@ class KubernetesSandbox(ContainerSandbox):
             pass
         base = tempfile.TemporaryFile()  # noqa: SIM115 - Files closes it
         try:
-            tar = ("tar", "--format=posix", "--sparse", "-C", VIEW_FOLDER, "-cf-", "work", "home")
-            self._chore(self._outside, tar, "copy what `init` built", base)
+            tar = ("tar", "--format=posix", "--sparse", "-I", "gzip -1", "-C", VIEW_FOLDER, "-cf-")
+            self._chore(self._outside, (*tar, "work", "home"), "copy what `init` built", base)
             self._files.rebase(base)
         except BaseException:
             base.close()
