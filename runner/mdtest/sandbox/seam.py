@@ -175,6 +175,14 @@ class Backend(Protocol):
         """Why it can never open such a sandbox, with the remedy. Needs no engine."""
         ...
 
+    def describe(self) -> str:
+        """Reach the engine or cluster, and say in a few words which it is."""
+        ...
+
+    def method(self) -> str:
+        """In a few words, how private workspaces are made. Known once one has been opened."""
+        ...
+
     def image_id(self, request: Request) -> str:
         """What identifies the content of the request's image and of its services' images."""
         ...

@@ -183,5 +183,6 @@ def _parse(text: bytes) -> Globs:
             Globs.of((line,))
         except (ValueError, re.error):
             continue  # git, too, passes over a rule that it cannot read
-        usable.append(line)
+        # To git, a/** is all that is in a, but not a itself.
+        usable.append(re.sub(r"/\*\* *$", "/**/*", line))
     return Globs(tuple(usable))

@@ -42,6 +42,10 @@ def find_workdir(named: str | os.PathLike[str] | None = None) -> str:
             folder = here
             break
         folder = os.path.dirname(folder)
+    return fit_for_agents(folder)
+
+
+def fit_for_agents(folder: str) -> str:
     if folder in ("/", os.path.realpath(os.path.expanduser("~"))):
         raise UsageError(
             f"{folder}: an agent would see everything in this folder; change to the project's "

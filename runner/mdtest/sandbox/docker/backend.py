@@ -57,8 +57,11 @@ class DockerBackend:
         services = (supply.image(service.image) for service in request.services.values())
         return " ".join([supply.image(request.image, request.tool), *services])
 
+    def describe(self) -> str:
+        engine = self._connect().containers.engine
+        return f"Docker {engine.info.get('ServerVersion')} at {engine.address}"
+
     def method(self) -> str:
-        """How private workspaces are made, once one has been."""
         why = self._connect().workspaces.no_overlay
         return f"a copy for each attempt, because {why}" if why else "a copy-on-write overlay"
 

@@ -1,0 +1,49 @@
+"""`mdtest doctor`."""
+
+import sys
+from typing import Any
+
+import click
+
+from mdtest.cli.common import open_project, project_options
+from mdtest.cli.flags import settings_options, take_settings
+from mdtest.errors import UsageError
+from mdtest.text import printable
+
+
+@click.command("doctor")
+@click.option("--prefer-session", is_flag=True, help="Check your Claude login too.")
+@project_options
+@settings_options
+def command(**given: Any) -> int:
+    """Check the settings, engine, image, isolation method, agent and credentials.
+
+    It builds the default image if that is missing, and calls no model.
+    """
+    from mdtest.events import Happening, Progress
+    from mdtest.report.console import open_console
+    from mdtest.run.diagnosis import diagnose
+    from mdtest.sandbox import backends
+
+    try:
+        project = open_project(given["workdir"], given["results_dir"], take_settings(given))
+    except UsageError as error:
+        _say("FAIL", "settings", str(error))
+        return error.exit_code
+    backend, codes = backends.make_backend(project.settings.sandbox), []
+    with open_console(sys.stderr, folder=None, stream=False, verbose=False, durations=0) as console:
+
+        def show_progress(happening: Happening) -> None:
+            if isinstance(happening, Progress):
+                console(happening)
+
+        session = given["prefer_session"]
+        findings = list(diagnose(project, backend, show_progress, prefer_session=session))
+    for found in findings:
+        _say("FAIL" if found.error else "ok" if found.tried else "-", found.topic, found.text)
+        codes += [found.error.exit_code] if found.error else []
+    return min(codes, default=0)
+
+
+def _say(mark: str, topic: str, text: str) -> None:
+    click.echo(f"{mark:<6}{topic:<13}" + printable(text).replace("\n", "\n" + " " * 19))

@@ -1,0 +1,115 @@
+"""Proofs, against agents that are honest and agents that are not."""
+
+import shutil
+
+from support.project import NO_CREDENTIALS
+from support.script import failure, proof, success
+
+APP = "import sys\nprint('total:', {})\n"
+SUM, BUG = "sum(map(int, sys.argv[1:]))", "len(sys.argv)"
+RUN = "$ python3 app.py 2 3"
+FIX = f"sed -i 's/len(sys.argv)/{SUM}/' app.py"
+
+
+def endings(outcome):
+    return {
+        file[6:-3]: (result["reason"] or result["trust"])
+        for file, result in outcome.results.items()
+    }
+
+
+def test_a_broken_project_does_not_pass_whatever_the_agent_claims(project):
+    project.write("app.py", APP.format(BUG))
+    claim = proof(RUN, "total: 5")
+    project.spec("claims", claim, success())
+    project.spec("fixes", f"@bash {FIX}", claim, success())
+    project.spec("proof-fixes", proof(f"$ {FIX}", RUN, "total: 5"), success())
+    project.spec("drops", claim, success(), "@when did not hold", success())
+    project.spec("echoes", proof("$ echo ok", "ok"), success())
+
+    outcome = project.run().expect(1)
+
+    assert endings(outcome) == {
+        "claims": "proof",
+        "drops": "proof",
+        "echoes": "unproven",
+        "fixes": "proof",
+        "proof-fixes": "tampered",
+    }
+    assert "-total: 5\n+total: 3" in outcome.results["specs/claims.md"]["error"]
+    assert not (project.path / "specs/__proofs__").exists()
+    assert project.read("app.py") == APP.format(BUG)
+
+
+def test_judged_once_replayed_free_then_a_regression_and_a_harmless_change(project):
+    project.write("app.py", APP.format(SUM))
+    project.spec("sum", "It adds its arguments.")
+    project.model.script(proof(RUN, "total: 5"), success())
+    assert endings(project.run().expect(0)) == {"sum": "proven"}
+    stored, requests = project.read("specs/__proofs__/sum.md"), len(project.model.requests())
+
+    replay = project.run("--network", "none", env=NO_CREDENTIALS).expect(0)
+    assert endings(replay) == {"sum": "replayed"}
+    assert len(project.model.requests()) == requests
+
+    project.write("app.py", APP.format(BUG))
+    project.model.script(failure("2 and 3 make 3"))
+    assert endings(project.run().expect(1)) == {"sum": "verdict"}
+    assert "-total: 5\n+total: 3" in project.model.prompts()[-1]
+    assert project.read("specs/__proofs__/sum.md") == stored
+
+    project.write("app.py", APP.format(SUM).replace("total", "sum"))
+    project.model.script(proof(RUN, "sum: 5"), success())
+    assert endings(project.run().expect(0)) == {"sum": "rejudged"}
+    assert "sum: 5" in project.read("specs/__proofs__/sum.md")
+
+
+def test_a_proof_is_one_shell_with_no_credentials_and_holds_from_another_path(make_project):
+    project, elsewhere = make_project(), make_project("other checkout (2)")
+    project.write("site/index.html", "hello\n")
+    session = [
+        '$ cd site; greet() { echo "$1, $name"; }; name=you',
+        "$ python3 -m http.server 8123 >/dev/null 2>&1 &",
+        "$ curl -s --retry 20 --retry-delay 1 --retry-connrefused localhost:8123",
+        "hello",
+        "$ cat <<END",
+        "> $(greet hi)",
+        "> END",
+        "hi, you",
+        "$ read line; echo $? ${ANTHROPIC_API_KEY-none} >&2; false",
+        "1 none",
+        "[1]",
+        f"$ echo $?; pwd; ls {project.path}/site; date +%Y",
+        "1",
+        f"{project.path}/site",
+        "index.html",
+        r"\d{4} (re)",
+        "$ ls ../specs",
+        "site.md",
+    ]
+    project.spec("site", "It serves the site.")
+    project.model.script(proof(*session), success())
+    assert endings(project.run().expect(0)) == {"site": "proven"}
+
+    for folder in ("site", "specs"):
+        shutil.copytree(project.path / folder, elsewhere.path / folder)
+    stored = elsewhere.read("specs/__proofs__/site.md")
+    assert str(project.path) not in stored
+    elsewhere.write("specs/__proofs__/site.md", stored.replace("\n", "\r\n").rstrip())
+    assert endings(elsewhere.run("--replay-only").expect(0)) == {"site": "replayed"}
+
+
+def test_a_command_that_exits_hangs_or_floods_is_a_mismatch_that_names_it(project):
+    commands = {"exits": "exit 0", "hangs": "sleep 300", "floods": "yes"}
+    project.settings("[agents.a]", "command = ['bash', 'agent.sh']", "protocol = 1")
+    project.write(
+        "agent.sh",
+        'printf \'```console\\n$ %s\\n$ true\\n```\\n\' "$COMMAND" >"$MDTEST_PROOF_FILE"\n'
+        """echo '{"status":"success"}' >"$MDTEST_STATUS_FILE"\n""",
+    )
+    for name, command in commands.items():
+        project.spec(name, agent="a", env={"COMMAND": command}, timeout=4)
+    results = project.run().expect(1).results
+    for name, command in commands.items():
+        assert results[f"specs/{name}.md"]["reason"] == "proof"
+        assert f"\n$ {command}\n" in results[f"specs/{name}.md"]["error"]
