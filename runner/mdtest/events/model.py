@@ -128,6 +128,8 @@ class Summary(Envelope):
     duration_ms: int = 0
     exit_code: int = 0
     """0 exactly when the run is ok."""
+    incomplete: bool = False
+    """Set by a merge that lacks a shard, or a part of one."""
 
 
 Event = Annotated[

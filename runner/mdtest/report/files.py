@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
-from mdtest.errors import UsageError
+from mdtest.errors import MdtestError, UsageError
 from mdtest.events import FileEnd, Happening, Output, Plan, Progress, RunFolder
 from mdtest.files import make_folder, replacing, write_file
 from mdtest.report.fold import Run
@@ -16,6 +16,7 @@ from mdtest.report.formats import render
 from mdtest.report.screen import silence
 
 _STDOUT = "-"
+_STDOUT_NAMES = (_STDOUT, "/dev/stdout")
 _IN_FOLDER = {
     "json": "report.json",
     "junit": "junit.xml",
@@ -32,6 +33,10 @@ class Outputs:
     junit: str | None = None
     nunit: str | None = None
     ctrf: str | None = None
+
+    @property
+    def uses_stdout(self) -> bool:
+        return any(given in _STDOUT_NAMES for given in _requested(self).values())
 
     def check(self) -> None:
         """Make the folders, or raise UsageError, before a run spends anything."""
@@ -80,7 +85,7 @@ class Reports:
         failures = self._failures[:1]
         for name, place in targets:
             try:
-                write_report(render(name, self._run), place)
+                _write(render(name, self._run), place)
             except Exception as error:  # one reporter's fault must not lose the others
                 failures.append(_failure("stdout" if place == _STDOUT else place, error))
         return failures
@@ -103,7 +108,17 @@ class Reports:
             self._failures.append(_failure(f"{folder.path}/specs/{slug}/nunit.xml", error))
 
 
-def write_report(chunks: Iterable[bytes], place: str = _STDOUT) -> None:
+def print_report(chunks: Iterable[bytes]) -> None:
+    """For a command whose whole output this is. A reader may stop early, as `head` does."""
+    try:
+        _print(chunks)
+    except BrokenPipeError:
+        pass
+    except OSError as error:
+        raise MdtestError(_failure("stdout", error)) from None
+
+
+def _write(chunks: Iterable[bytes], place: str) -> None:
     if place == _STDOUT:
         _print(chunks)
         return
@@ -129,7 +144,7 @@ def _requested(outputs: Outputs) -> dict[str, str]:
 
 
 def _place(given: str) -> str:
-    if given in (_STDOUT, "/dev/stdout"):
+    if given in _STDOUT_NAMES:
         return _STDOUT
     path = os.path.expanduser(given)
     return os.path.abspath(path) if _is_stream(path) else os.path.realpath(path)

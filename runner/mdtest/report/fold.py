@@ -46,6 +46,12 @@ class Spec:
     carried_from: str | None = None
 
     @property
+    def attempt_numbers(self) -> list[int]:
+        """Also of an attempt that was cut short."""
+        begun = {number for number, _, _ in self.phases if number > 0}
+        return sorted(begun | {attempt.number for attempt in self.attempts})
+
+    @property
     def earlier_failures(self) -> list[AttemptResult]:
         """The attempts before the last that did not pass."""
         return [a for a in self.attempts[:-1] if a.status in ("failure", "error")]
@@ -179,6 +185,10 @@ class Run:
 
     @property
     def incomplete(self) -> bool:
+        return self._torn or bool(self.summary and self.summary.incomplete)
+
+    @property
+    def _torn(self) -> bool:
         return self.summary is None or len(self._ended) < len(self._named)
 
     @property
@@ -195,7 +205,7 @@ class Run:
         """Why the run is not ok, beyond the specs that failed."""
         results = [spec.result for spec in self.specs]
         found = list(dict.fromkeys(n.message for n in self.notices if n.level == "error"))
-        if self.incomplete:
+        if self._torn:
             found.append("the run is incomplete: its log ends before the run did")
         if self.summary is None:
             return found

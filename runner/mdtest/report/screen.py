@@ -24,7 +24,7 @@ class Screen:
         self._on_github = os.environ.get("GITHUB_ACTIONS") == "true"
         self.encoding = getattr(file, "encoding", None) or "utf-8"
         self.unicode = self.encoding.lower().replace("-", "").startswith("utf")
-        self.terminal = False
+        self.broken = self.terminal = False
         with suppress(OSError, ValueError, AttributeError):
             self.terminal = file.isatty() and os.environ.get("TERM") != "dumb"
         self.terminal &= not self._on_github
@@ -45,6 +45,7 @@ class Screen:
         except BlockingIOError:
             pass
         except (OSError, ValueError, AttributeError):
+            self.broken = True
             silence(self._file)
 
     def encodable(self, text: str) -> str:

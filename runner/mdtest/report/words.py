@@ -72,11 +72,11 @@ def tally(totals: Totals) -> str:
         (totals.failures, f"{totals.failures:,} failed"),
         (totals.errors, plural(totals.errors, "error")),
         (totals.passed, f"{totals.passed:,} passed"),
-        (totals.flaky, f"{totals.flaky:,} flaky"),
         (totals.skipped, f"{totals.skipped:,} skipped"),
         (totals.planned, f"{totals.planned:,} planned"),
     )
-    return ", ".join(text for count, text in parts if count) or "no specs ran"
+    counted = ", ".join(text for count, text in parts if count) or "no specs ran"
+    return counted + (f" ({totals.flaky:,} flaky)" if totals.flaky else "")
 
 
 def spending(totals: Totals) -> str:

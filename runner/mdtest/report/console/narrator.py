@@ -127,7 +127,7 @@ class Narrator:
         due = last is None or now - last >= _PROGRESS_EVERY_S or progress.text.startswith("Step ")
         if progress.done or self._verbose or (due and not self._live):
             self._progress_shown[progress.task] = now
-            yield [(f"{progress.task}: {one_line(progress.text) or 'done'}", "dim")]
+            yield [(f"{progress.task}: {one_line(progress.text) or 'ended'}", "dim")]
 
     def _output(self, output: Output) -> Iterator[Line]:
         entry = output.entry

@@ -68,7 +68,7 @@ class Evidence:
 
     def attempts(self, spec: Spec) -> Iterator[AttemptView]:
         ended = {attempt.number: attempt for attempt in spec.attempts}
-        numbers = sorted(ended.keys() | {number for number, _, _ in spec.phases if number > 0})
+        numbers = spec.attempt_numbers
         room = max(self.room(spec) // max(len(numbers), 1), 600)
         folder, slug = self._folder_of(spec), spec.result.slug
         for number in numbers:

@@ -1,0 +1,13 @@
+"""`mdtest schema`."""
+
+import click
+
+
+@click.command("schema")
+@click.argument("name", type=click.Choice(["report", "events", "settings"], case_sensitive=False))
+def command(name: str) -> None:
+    """Print the JSON Schema of report.json, of a line of events.ndjson, or of mdtest.toml."""
+    from mdtest.report.files import print_report
+    from mdtest.report.schemas import schema_text
+
+    print_report([schema_text(name).encode()])

@@ -1,0 +1,34 @@
+"""Recorded transcripts, shown as --stream showed them."""
+
+from collections.abc import Iterator
+from typing import TextIO
+
+from mdtest.events import RunFolder
+from mdtest.report.console import results
+from mdtest.report.console.transcript import Transcripts, block
+from mdtest.report.fold import Spec
+from mdtest.report.screen import Line, Screen
+
+
+def play(file: TextIO, folder: RunFolder, specs: list[Spec], *, init: bool, full: bool) -> None:
+    screen = Screen(file)
+    with screen.guarded():
+        for line in _lines(folder, specs, init, full):
+            screen.show([line])
+            if screen.broken:
+                return
+
+
+def _lines(folder: RunFolder, specs: list[Spec], init: bool, full: bool) -> Iterator[Line]:
+    transcripts = Transcripts(full=full)
+    for entry in folder.transcript("", 0) if init else ():
+        yield from transcripts.lines("init", 0, entry)
+    for spec in specs:
+        result = spec.result
+        for number in spec.attempt_numbers:
+            for entry in folder.transcript(result.slug, number):
+                yield from transcripts.lines(result.test_file, number, entry)
+        yield results.headline(spec)
+        if result.error:
+            yield from block(result.error, results.INDENT, "red" if result.failed else "dim")
+        yield from results.details(spec)

@@ -1,0 +1,279 @@
+"""Several recorded runs as one: shards of a suite, stages, or repositories."""
+
+import os
+import shutil
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from mdtest.errors import MdtestError, UsageError
+from mdtest.events import (
+    AttemptEnd,
+    Event,
+    FileEnd,
+    FileStart,
+    Listener,
+    Notice,
+    PhaseStart,
+    Plan,
+    PlannedSpec,
+    ResultsFolder,
+    RunFolder,
+    SpecResult,
+    Summary,
+    summarize,
+)
+from mdtest.files import append, create, replacing
+from mdtest.report.fold import Run, Spec, iso
+from mdtest.report.locate import run_at
+from mdtest.report.words import some
+from mdtest.text import encodable
+
+_MOST_SHARDS = 10_000
+
+
+@dataclass(frozen=True)
+class Source:
+    given: str
+    folder: RunFolder
+    run: Run
+
+    @property
+    def label(self) -> str:
+        shard = self.run.plan.shard
+        return f"shard {shard.index}/{shard.total} ({self.given})" if shard else self.given
+
+
+@dataclass(frozen=True)
+class _Taken:
+    source: Source
+    spec: Spec
+    result: SpecResult
+    """Under its path and slug in the merged run."""
+
+
+def read_sources(paths: Sequence[str]) -> list[Source]:
+    sources, problems = [], []
+    for path in paths:
+        given, folder = encodable(path), run_at(path)
+        if folder is None:
+            problems.append(
+                f"{given}: no events.ndjson here; name a run's folder, such as .mdtest/latest"
+            )
+            continue
+        run = Run.read(folder)
+        for spec in run.specs:
+            folder.spec(spec.result.slug)  # refuses a slug that leads elsewhere
+        sources.append(Source(given, folder, run))
+    if problems:
+        raise UsageError(*problems)
+    return sources
+
+
+def merge(
+    sources: list[Source],
+    results: ResultsFolder,
+    run_id: str,
+    listeners: Sequence[Listener],
+) -> Summary:
+    """Make the merged run's folder and log. The sources are only read."""
+    folder = results.run(run_id)
+    for source in sources:
+        if folder.path.is_relative_to(source.folder.path):
+            raise UsageError(
+                f"{results.path} lies inside {source.given}; name another --results-dir"
+            )
+    seed = ",".join(sorted({source.run.seed for source in sources}))
+    try:
+        results.new_run(run_id)
+        with create(folder.events_file) as log:
+
+            def emit(event: Event, at: int) -> None:
+                stamp = {"run_id": run_id, "seed": seed, "timestamp": iso(at)}
+                event = event.model_copy(update=stamp)
+                append(log, event.model_dump_json().encode() + b"\n")
+                for listener in listeners:
+                    listener(event)
+
+            return _record(sources, folder, emit)
+    except OSError as error:
+        raise MdtestError(
+            f"{error.filename or folder.path}: {error.strerror}, so the merge is unfinished; "
+            "mend that, or name another --results-dir"
+        ) from None
+
+
+def _record(given: list[Source], folder: RunFolder, emit: Callable[[Event, int], None]) -> Summary:
+    sources = list({(s.run.run_id, s.run.start, s.run.plan.workdir): s for s in given}.values())
+    start = min((source.run.start for source in sources if source.run.start), default=0)
+    end = max(source.run.start + source.run.duration_ms for source in sources)
+    prefixes = _prefixes(sources)
+    taken = _take(sources, prefixes)
+    emit(_plan(sources, taken), start)
+
+    missing = list(_missing_shards(sources))
+    notices = [Notice(level="error", message=text) for text in (*missing, *_repeats(given))]
+    notices += _notices(sources)
+    for notice in notices:
+        emit(notice, start)
+
+    for source, prefix in zip(sources, prefixes, strict=True):
+        _copy(source, source.folder.path / "proofs", folder.path / "proofs" / _tame(prefix))
+        _copy(source, source.folder.path / "init", folder.path / "init")
+    for item in taken:
+        _copy(
+            item.source,
+            item.source.folder.spec(item.spec.result.slug),
+            folder.spec(item.result.slug),
+        )
+        for event, at in _events(item):
+            emit(event, at or start)
+
+    faulty = any(notice.level == "error" for notice in notices)
+    summary = summarize([item.result for item in taken], _busy_ms(sources), faulty=faulty)
+    incomplete = bool(missing) or any(source.run.incomplete for source in sources)
+    summary = summary.model_copy(update={"incomplete": incomplete})
+    emit(summary, end)
+    return summary
+
+
+def _prefixes(sources: list[Source]) -> list[str]:
+    """What stands before each source's paths: nothing, unless there are several projects."""
+    plans = [source.run.plan for source in sources]
+
+    def project(plan: Plan) -> str:
+        # A name with no owner is only a folder's name, which two projects may share.
+        vague = "/" not in plan.repository and not plan.shard
+        twin = any(p.repository == plan.repository and p.workdir != plan.workdir for p in plans)
+        return (plan.workdir if vague and twin else plan.repository or plan.workdir).strip("/")
+
+    names = [project(plan) for plan in plans]
+    several = len(set(names) - {""}) > 1
+    return [f"{name}/" if several and name else "" for name in names]
+
+
+def _take(sources: list[Source], prefixes: list[str]) -> list[_Taken]:
+    """Every result, in the order of a plan. A spec that ran twice is kept twice."""
+    pairs = [
+        (prefix, source, spec)
+        for source, prefix in zip(sources, prefixes, strict=True)
+        for spec in source.run.specs
+    ]
+    pairs.sort(key=lambda p: (p[0], p[2].result.category != "unit", p[2].result.test_file))
+    taken, used = [], set()
+    for prefix, source, spec in pairs:
+        result = spec.result
+        slug, copies = result.slug, 1
+        while slug.casefold() in used:
+            copies += 1
+            slug = f"{result.slug}-{copies}"
+        used.add(slug.casefold())
+        moved = {"slug": slug, "test_file": prefix + result.test_file}
+        if result.proof_file:
+            moved["proof_file"] = prefix + result.proof_file
+        taken.append(_Taken(source, spec, result.model_copy(update=moved)))
+    return taken
+
+
+def _plan(sources: list[Source], taken: list[_Taken]) -> Plan:
+    plans = [source.run.plan for source in sources if source.run.plan.workdir]
+
+    def each(field: str) -> str:
+        return ", ".join(sorted({getattr(plan, field) for plan in plans}))
+
+    return Plan(
+        versions={name: version for plan in plans for name, version in plan.versions.items()},
+        workdir="",  # it ran in no one checkout, so no run may resume it
+        repository=each("repository"),
+        isolation=each("isolation"),
+        sandbox=each("sandbox"),
+        jobs=sum(plan.jobs for plan in plans),
+        specs=tuple(
+            PlannedSpec.model_validate(vars(item.result) | {"tags": item.spec.tags})
+            for item in taken
+        ),
+    )
+
+
+def _missing_shards(sources: list[Source]) -> Iterator[str]:
+    suites: dict[tuple[str, str, int], list[Source]] = {}
+    for source in sources:
+        if shard := source.run.plan.shard:
+            key = (source.run.plan.repository, shard.suite, shard.total)
+            suites.setdefault(key, []).append(source)
+    for (repository, _, total), members in suites.items():
+        here = {s.run.plan.shard.index for s in members if s.run.plan.shard}
+        absent = [f"{n}/{total}" for n in range(1, min(total, _MOST_SHARDS) + 1) if n not in here]
+        if absent:
+            which = (
+                f"shard {absent[0]} is" if len(absent) == 1 else f"shards {some(absent, 20)} are"
+            )
+            beside = some([member.given for member in members], 3)
+            remedy = "merge every shard's run folder"
+            if sum(key[0] == repository for key in suites) > 1:
+                remedy += ", and give all shards one commit, the same filters and --timings"
+            yield f"{which} missing from the suite of {repository} (found: {beside}); {remedy}"
+
+
+def _repeats(given: list[Source]) -> Iterator[str]:
+    groups: dict[object, list[Source]] = {}
+    for source in given:
+        plan = source.run.plan
+        key = (plan.repository, plan.shard or (plan.run_id, plan.timestamp, plan.workdir))
+        groups.setdefault(key, []).append(source)
+    for members in groups.values():
+        if len(members) > 1:
+            run, places = members[0].run, some([member.given for member in members], 5)
+            shard = run.plan.shard
+            what = f"shard {shard.index}/{shard.total}" if shard else f"run {run.run_id}"
+            yield f"{what} is repeated, in {places}; merge only one of them"
+
+
+def _notices(sources: list[Source]) -> list[Notice]:
+    """The sources' own warnings and faults, each once."""
+    found: dict[str, Notice] = {}
+    for source in sources:
+        found |= {n.message: n for n in source.run.notices if n.level in ("warning", "error")}
+    for source in sources:
+        for problem in source.run.problems:
+            own = any(notice.message == problem for notice in source.run.notices)
+            text = problem if own else f"{source.label}: {problem}"
+            found[text] = Notice(level="error", message=text)
+    return list(found.values())
+
+
+def _events(item: _Taken) -> Iterator[tuple[Event, int]]:
+    """With their first times, which keep the timeline true."""
+    spec, result = item.spec, item.result
+    if spec.attempt_numbers:
+        yield FileStart.model_validate(vars(result)), spec.start
+    for attempt, phase, at in spec.phases:
+        yield PhaseStart(slug=result.slug, attempt=attempt, phase=phase), at
+    for ended in spec.attempts:
+        yield AttemptEnd(slug=result.slug, attempt=ended), spec.end
+    yield FileEnd.of(result, spec.carried_from or item.source.run.run_id), spec.end
+
+
+def _busy_ms(sources: list[Source]) -> int:
+    """How long at least one of the runs was going."""
+    busy = until = 0
+    for run in sorted((source.run for source in sources), key=lambda run: run.start):
+        end = run.start + run.duration_ms
+        busy += max(end - max(run.start, until), 0)
+        until = max(until, end)
+    return busy
+
+
+def _tame(prefix: str) -> Path:
+    return Path(*(part for part in prefix.replace("\0", "").split("/") if part != ".."))
+
+
+def _copy(source: Source, old: Path, new: Path) -> None:
+    """Plain files only: a link in a downloaded folder must not publish this machine's files."""
+    if not Path(os.path.realpath(old)).is_relative_to(source.folder.path):
+        return
+    for place, _, names in os.walk(old):
+        for file in (Path(place, name) for name in names):
+            if file.is_file() and not file.is_symlink():
+                with file.open("rb") as data, replacing(new / file.relative_to(old)) as copy:
+                    shutil.copyfileobj(data, copy)
