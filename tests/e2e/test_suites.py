@@ -60,9 +60,7 @@ def test_gating_dependencies_setup_environment_retries_and_artifacts(project):
     wait = "curl -s --retry 20 --retry-delay 1 --retry-connrefused localhost:8123"
     project.spec(
         "server",
-        judge(
-            "for n in {1..30}; do curl -sf localhost:8123 >got.txt; done; grep served got.txt"
-        ),
+        judge("for n in {1..30}; do curl -sf localhost:8123 >got.txt; done; grep served got.txt"),
         "@bash ln -s /etc/passwd link.txt",
         setup=["python3 -m http.server 8123 &", wait],
         teardown="exit 3",

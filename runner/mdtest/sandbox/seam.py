@@ -11,7 +11,7 @@ from typing import Literal, Protocol
 from mdtest.events import Listener
 from mdtest.specs.globs import Globs
 from mdtest.specs.project import Project
-from mdtest.specs.settings import Service
+from mdtest.specs.settings import Service, Settings
 from mdtest.specs.tree import Tree
 
 HOME = "/mdtest-sandbox/home"
@@ -168,11 +168,11 @@ class Backend(Protocol):
     """Opens sandboxes for one run, from any number of threads."""
 
     def attach(self, context: Context) -> None:
-        """Called once, first. It must not need the engine: a run may never open a sandbox."""
+        """Called once, before use. It must not need the engine: a run may never open a sandbox."""
         ...
 
-    def refusal(self, request: Request) -> str | None:
-        """Why it can never open such a sandbox, with the remedy. Needs no engine."""
+    def refusal(self, request: Request, settings: Settings) -> str | None:
+        """Why it can never open such a sandbox, with the remedy. Needs no engine, nor `attach`."""
         ...
 
     def describe(self) -> str:

@@ -21,6 +21,7 @@ from mdtest.sandbox.docker.supply import Supply, explain_start
 from mdtest.sandbox.docker.workspaces import View, Workspaces
 from mdtest.sandbox.once import Once, in_background, result_of
 from mdtest.sandbox.seam import HOME, Context, Request, Sandbox
+from mdtest.specs.settings import Settings
 
 _SOCKET = "/var/run/docker.sock"
 _CLOSING_SECONDS = 120
@@ -47,8 +48,8 @@ class DockerBackend:
         self._context = context
         self._once = Once(context.stop)
 
-    def refusal(self, request: Request) -> str | None:
-        if request.services and self._context.project.settings.network == "host":
+    def refusal(self, request: Request, settings: Settings) -> str | None:
+        if request.services and settings.network == "host":
             return 'services cannot join network = "host"; use a bridge network'
         return None
 

@@ -28,15 +28,16 @@ _LACKED_RIGHTS = re.compile(rb"(?i)operation not permitted|permission denied")
 class KubernetesBackend:
     def __init__(self) -> None:
         self._pods: Pods | None = None
+        self._lacks_own_image = False
         self._demoted: set[str] = set()
 
     def attach(self, context: Context) -> None:
         self._context = context
+        self._lacks_own_image = not context.project.settings.kubernetes_image
         self._once = Once(context.stop)
         self._files = Files(context, self._once)
 
     def refusal(self, request: Request) -> str | None:
-        settings = self._context.project.settings
         if find_spec("kubernetes") is None:
             return _NO_CLIENT
         if request.engine_socket:
@@ -48,13 +49,13 @@ class KubernetesBackend:
                 "soft isolation mounts the real folder, which a pod cannot see; "
                 "use --isolation strict, or --sandbox docker"
             )
-        images = manifest.images_of(request, settings)
-        if dockerfile := next(filter(is_dockerfile, images.values()), None):
+        images = [request.image, *(service.image for service in request.services.values())]
+        if dockerfile := next(filter(is_dockerfile, images), None):
             return (
                 f"a cluster cannot build {dockerfile}; build and push the image yourself and "
                 "give its name, or use --sandbox docker"
             )
-        if not images[manifest.SANDBOX]:
+        if self._lacks_own_image and not request.image:
             return (
                 "a cluster cannot build mdtest's own image; build and push it as "
                 "docs/kubernetes.md says and name it in kubernetes_image, or set `image`"
@@ -68,6 +69,7 @@ class KubernetesBackend:
         return None
 
     def image_id(self, request: Request) -> str:
+        self._admit(request)
         images = manifest.images_of(request, self._context.project.settings)
         return " ".join(
             self._once.get(("id", image), partial(self._identify, image, request.lifetime))
@@ -102,6 +104,10 @@ class KubernetesBackend:
             self._pods.close()
         self._files.close()
 
+    def _admit(self, request: Request) -> None:
+        if refusal := self.refusal(request):
+            raise SandboxError(refusal)
+
     def _identify(self, image: str, patience: float) -> str:
         """Only a node can tell what a name stands for."""
         pods = self._connect()
@@ -115,8 +121,7 @@ class KubernetesBackend:
             pod.remove()
 
     def _start(self, request: Request) -> "Pod":
-        if refusal := self.refusal(request):
-            raise SandboxError(refusal)
+        self._admit(request)
         pods = self._connect()
         from mdtest.sandbox.kubernetes.pod import Pod
 
