@@ -93,8 +93,7 @@ def test_an_image_with_no_agent_gets_one_read_only_and_a_useless_one_says_why(
     project, python_image
 ):
     project.write("nobash/Dockerfile", f"FROM {python_image}\nRUN rm /bin/bash\n")
-    project.write("nolibc/Dockerfile", f"FROM {python_image}
-{HIDE_THE_LOADER}")
+    project.write("nolibc/Dockerfile", f"FROM {python_image}\n{HIDE_THE_LOADER}")
     project.write("broken/Dockerfile", f"FROM {python_image}\nRUN echo the-cause-$((1+1)); false\n")
     read_only = "! touch /mdtest-sandbox/agent/bin/claude && ! which node"
     project.spec("supplied", judge(read_only), image=python_image)

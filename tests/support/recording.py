@@ -91,7 +91,7 @@ class RecordingBackend:
     def attach(self, context):
         self.context, self.closed, self.base = context, False, None
 
-    def refusal(self, request):
+    def refusal(self, request, settings):
         return None
 
     def image_id(self, request):

@@ -101,6 +101,21 @@ def test_a_command_imports_only_what_it_needs(desk, args, unwanted):
 
 
 @pytest.mark.parametrize(
+    ("args", "said"),
+    [
+        ([], "specs/a.md"),
+        (["--network", "host"], "services cannot join"),
+        (["--sandbox", "kubernetes"], "kubernetes_image"),
+    ],
+)
+def test_a_dry_run_asks_the_real_back_ends_with_no_engine_or_cluster(desk, args, said):
+    desk.spec("a", services={"db": {"image": "redis"}})
+    call = f"mdtest.cli.main({['--dry-run', *args]})"
+    code = f"import sys, mdtest.cli; sys.stderr = sys.stdout; {call}"
+    assert said in in_a_new_process(code, desk.path, DOCKER_HOST=f"unix://{desk.path}/none")
+
+
+@pytest.mark.parametrize(
     ("typed", "offered"),
     [
         ("mdtest do", "doctor"),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -11,6 +10,7 @@ import click
 from mdtest.cli.choosing import choose, choosing_options
 from mdtest.cli.common import open_project, project_options
 from mdtest.cli.flags import settings_options, take_settings
+from mdtest.cli.outputs import console_file, output_options, take_outputs
 from mdtest.cli.signals import Signals
 from mdtest.errors import NoSpecsError, UsageError
 
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
     from mdtest.run.suite import Order
     from mdtest.specs.project import Project
     from mdtest.specs.spec import Spec
-
-_FILE = click.Path(allow_dash=True)
 
 
 @click.command("run")
@@ -48,10 +46,7 @@ _FILE = click.Path(allow_dash=True)
 @click.option("--keep-containers", is_flag=True, help="Leave sandboxes for you to enter.")
 @click.option("--seed", metavar="TEXT", help="MDTEST_SEED.  [default: GITHUB_SHA, else the time]")
 @click.option("--durations", type=click.IntRange(0), metavar="N", help="List the N slowest specs.")
-@click.option("-o", "--output", type=_FILE, metavar="FILE", help="report.json; - is stdout.")
-@click.option("--junit", type=_FILE, metavar="FILE", help="JUnit XML for the whole run.")
-@click.option("--nunit", type=_FILE, metavar="FILE", help="NUnit 3 XML for the whole run.")
-@click.option("--ctrf", type=_FILE, metavar="FILE", help="CTRF JSON for the whole run.")
+@output_options
 @project_options
 @settings_options
 def command(**given: Any) -> int:
@@ -65,8 +60,7 @@ def command(**given: Any) -> int:
     from mdtest.run.suite import SuiteSession, list_plan
 
     order = _order(given)
-    taken = "-" in (given["output"], given["junit"], given["nunit"], given["ctrf"])
-    file = sys.stderr if taken else sys.stdout
+    file = console_file(given)
     results = ResultsFolder(order.project.results_dir)
     folder = None if given["dry_run"] else results.run(order.run_id)
     shown = {key: given[key] for key in ("stream", "verbose", "durations")}
@@ -85,7 +79,6 @@ def _order(given: dict[str, Any]) -> Order:
 
     from mdtest.events import new_run_id
     from mdtest.plan.suite import Filters, load_suite
-    from mdtest.report.files import Outputs
     from mdtest.run.options import Options
     from mdtest.run.preflight import default_seed, problems_of
     from mdtest.run.suite import Order
@@ -105,7 +98,7 @@ def _order(given: dict[str, Any]) -> Order:
     narrowing = {key: given[key] for key in ("since", "failed", "resume", "shard", "timings")}
     choice = choose(project, suite, matching, **narrowing)
     specs = suite.ordered(choice.paths)
-    outputs = Outputs(given["output"], given["junit"], given["nunit"], given["ctrf"])
+    outputs = take_outputs(given)
     options = Options(**{field.name: given[field.name] for field in fields(Options)})
     outputs.check()
     return Order(

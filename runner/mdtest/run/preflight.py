@@ -26,11 +26,12 @@ def default_seed() -> str:
 def problems_of(project: Project, backend: Backend, specs: Iterable[Spec]) -> list[str]:
     """Needs no engine and no key."""
     problems = list(settings_problems(project))
-    general = backend.refusal(base_request(project.settings, "init"))
+    general = backend.refusal(base_request(project.settings, "init"), project.settings)
     problems += [general] if general else []
     for spec in specs:
         problems += spec_problems(project, spec)
-        if (refusal := backend.refusal(request_for(spec))) and refusal != general:
+        refusal = backend.refusal(request_for(spec), project.settings)
+        if refusal and refusal != general:
             problems.append(f"{spec.path}:1: {refusal}")
         try:
             load_proof(spec, project.workdir)

@@ -12,6 +12,7 @@ from mdtest.sandbox.kubernetes.files import Files
 from mdtest.sandbox.once import Once
 from mdtest.sandbox.seam import Context, Request, Sandbox
 from mdtest.specs.project import Project, is_dockerfile
+from mdtest.specs.settings import Settings
 
 if TYPE_CHECKING:
     from mdtest.sandbox.kubernetes.pod import Pod
@@ -28,16 +29,14 @@ _LACKED_RIGHTS = re.compile(rb"(?i)operation not permitted|permission denied")
 class KubernetesBackend:
     def __init__(self) -> None:
         self._pods: Pods | None = None
-        self._lacks_own_image = False
         self._demoted: set[str] = set()
 
     def attach(self, context: Context) -> None:
         self._context = context
-        self._lacks_own_image = not context.project.settings.kubernetes_image
         self._once = Once(context.stop)
         self._files = Files(context, self._once)
 
-    def refusal(self, request: Request) -> str | None:
+    def refusal(self, request: Request, settings: Settings) -> str | None:
         if find_spec("kubernetes") is None:
             return _NO_CLIENT
         if request.engine_socket:
@@ -55,7 +54,7 @@ class KubernetesBackend:
                 f"a cluster cannot build {dockerfile}; build and push the image yourself and "
                 "give its name, or use --sandbox docker"
             )
-        if self._lacks_own_image and not request.image:
+        if not (settings.kubernetes_image or request.image):
             return (
                 "a cluster cannot build mdtest's own image; build and push it as "
                 "docs/kubernetes.md says and name it in kubernetes_image, or set `image`"
@@ -105,7 +104,7 @@ class KubernetesBackend:
         self._files.close()
 
     def _admit(self, request: Request) -> None:
-        if refusal := self.refusal(request):
+        if refusal := self.refusal(request, self._context.project.settings):
             raise SandboxError(refusal)
 
     def _identify(self, image: str, patience: float) -> str:
