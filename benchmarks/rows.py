@@ -1,0 +1,201 @@
+"""The comparisons. Each prepares its projects, warms both sides, and returns how to measure."""
+
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from rig import MDTEST, Rig, require
+
+from support.script import proof, success
+
+Measure = Callable[[], float]
+
+
+@dataclass(frozen=True)
+class Work:
+    what: str
+    measure: Measure
+    target: float
+    """The most that it may be of the floor; or, if `faster`, the least that the floor may be."""
+    faster: bool = False
+
+
+@dataclass(frozen=True)
+class Comparison:
+    floor_is: str
+    floor: Measure
+    works: list[Work]
+    rounds: int
+    unit: str = "s"
+
+
+def serial(rig: Rig) -> Comparison:
+    count = rig.sized(20)
+    project = rig.project(count, success())
+    rig.run(project, "--proof", "off")
+    prompts = rig.prompts(project)
+    rig.bare_agent(project, prompts[0])
+    work = Work(
+        f"{count} trivial specs, `-j 1 --proof off`",
+        lambda: rig.run(project, "-j", 1, "--proof", "off"),
+        target=1.15,
+    )
+    return Comparison(
+        f"{count} bare `docker run --rm` of the same agent and prompt",
+        lambda: sum(rig.bare_agent(project, prompt) for prompt in prompts),
+        [work],
+        rounds=3,
+    )
+
+
+def parallel(rig: Rig) -> Comparison:
+    count = rig.sized(8)
+    project = rig.project(count, "@wait 3", success())
+    work = Work(
+        f"{count} specs whose model thinks 3 s, `-j 8 --proof off`",
+        lambda: rig.run(project, "-j", 8, "--proof", "off"),
+        target=4,
+        faster=True,
+    )
+    work.measure()
+    prompts = rig.prompts(project)
+    return Comparison(
+        "the same bare runs, one after another",
+        lambda: sum(rig.bare_agent(project, prompt) for prompt in prompts),
+        [work],
+        rounds=3,
+    )
+
+
+def replay(rig: Rig) -> Comparison:
+    count = rig.sized(50)
+    project = rig.project(1, proof("$ cat a.txt", "hello", "$ wc -c < a.txt", "6"), success())
+    project.write("a.txt", "hello\n")
+    rig.run(project, trust="proven")
+    # A proof is tied to its spec's text, so copies of the two spare 49 judgements.
+    for number in range(1, count):
+        for folder in ("specs", "specs/__proofs__"):
+            project.write(f"{folder}/case-{number}.md", project.read(f"{folder}/case-0.md"))
+    requests = len(project.model.requests())
+
+    def replayed() -> float:
+        took = rig.run(project, trust="replayed")
+        require(len(project.model.requests()) == requests, "a replay called the model")
+        return took
+
+    return Comparison(
+        f"{count} bare `docker run --rm IMAGE true`, one after another",
+        lambda: sum(rig.bare_container(project) for _ in range(count)),
+        [Work(f"{count} short proofs replayed, default jobs, no model request", replayed, 1.0)],
+        rounds=3,
+    )
+
+
+def workdir(rig: Rig) -> Comparison:
+    count = rig.sized(50_000)
+    empty, large = (rig.project(1, success()) for _ in range(2))
+    for number in range(count):
+        large.write(f"src/{number // 5000}/{number // 50}/{number}.py", f"VALUE = {number}\n")
+    for project in (empty, large):
+        rig.run(project)
+    return Comparison(
+        "the same in an empty one",
+        lambda: rig.run(empty),
+        [Work(f"one spec in a workdir of {count:,} files", lambda: rig.run(large), 1.2)],
+        rounds=5,
+    )
+
+
+def request(rig: Rig) -> Comparison:
+    project = rig.project(1, success())
+    rig.run(project)
+    (prompt,) = rig.prompts(project)
+    plain = ["claude", "-p", "--dangerously-skip-permissions"]
+
+    def first_request(act: Callable[[], object]) -> float:
+        before = len(project.model.requests())
+        act()
+        # One without tools is a side request, such as for a title.
+        made = [each for each in project.model.requests()[before:] if each["body"].get("tools")]
+        return int(made[0]["headers"]["content-length"])
+
+    work = Work(
+        "bytes in the first model request", lambda: first_request(lambda: rig.run(project)), 0.4
+    )
+    return Comparison(
+        "Claude Code's defaults, with the same prompt",
+        lambda: first_request(lambda: rig.bare_agent(project, prompt, plain)),
+        [work],
+        rounds=1,
+        unit="kB",
+    )
+
+
+def dry_run(rig: Rig) -> Comparison:
+    def listing(count: int) -> Measure:
+        project = rig.project()
+        for number in range(count):
+            # No two are alike, so that no cache of parsed front matter flatters the figure.
+            project.write(
+                f"specs/{number // 100}/case-{number}.md",
+                f"---\nname: Case {number}\ntags: [smoke, part-{number % 7}]\ntimeout: 90s\n---\n"
+                f"# Case {number}\n\nIt works.\n",
+            )
+
+        def measure() -> float:
+            took, said = rig.seconds(project, MDTEST, "run", "--dry-run")
+            require(said.count("/case-") >= count, "the dry run did not list every spec")
+            return took
+
+        measure()
+        return measure
+
+    count = rig.sized(10_000)
+    work = Work(f"`--dry-run` on {count:,} specs with front matter", listing(count), 12)
+    return Comparison("on 10", listing(10), [work], rounds=5)
+
+
+def start(rig: Rig) -> Comparison:
+    project = rig.project()
+    require("Usage:" in rig.seconds(project, MDTEST, "--help")[1], "--help printed no usage")
+    return Comparison(
+        "`python -c pass`",
+        lambda: rig.seconds(project, sys.executable, "-c", "pass")[0],
+        [Work("`mdtest --help`", lambda: rig.seconds(project, MDTEST, "--help")[0], 6)],
+        rounds=31,
+        unit="ms",
+    )
+
+
+# Half of it is events of the adapter protocol, and half plain text.
+_TALKER = r"""
+words=$(printf 'word %.0s' {1..200})
+yes "{\"type\": \"text\", \"text\": \"$words\"}" | head -c "$(($1 / 2))"
+yes "$words" | head -c "$(($1 / 2))"
+echo '{"status": "success"}' >"$MDTEST_STATUS_FILE"
+"""
+
+
+def memory(rig: Rig) -> Comparison:
+    """A shell script is the agent: Claude Code cuts large output, and is not the runner."""
+
+    def peak(specs: int, output: int) -> Measure:
+        project = rig.project(specs, agent="talker")
+        project.write("talker.sh", _TALKER)
+        command = f"command = ['bash', 'talker.sh', '{output}']"
+        project.settings("[agents.talker]", command, "protocol = 1")
+        return lambda: rig.peak_bytes(project, "--proof", "off")
+
+    few, many, flood = rig.sized(100), rig.sized(1000), rig.sized(10**9)
+    peak(1, 5000)()
+    works = [
+        Work(f"the runner's peak memory, {many:,} specs", peak(many, 5000), 1.5),
+        Work(f"the runner's peak memory, {flood / 1e9:g} GB of agent output", peak(1, flood), 1.5),
+    ]
+    return Comparison(f"{few} specs", peak(few, 5000), works, rounds=1, unit="MB")
+
+
+ROWS = {
+    row.__name__.replace("_", "-"): row
+    for row in (serial, parallel, replay, workdir, request, dry_run, start, memory)
+}
