@@ -60,7 +60,7 @@ def test_a_gateway_is_reached_with_a_token_and_headers_from_agent_env(project):
     env["ANTHROPIC_CUSTOM_HEADERS"] = "X-Team: testing"
     project.run("--agent-env", "ANTHROPIC_CUSTOM_HEADERS", env=env).expect(0)
     request = project.model.requests()[0]
-    assert request["key"] == "Bearer gateway-token"
+    assert request["key"] == "gateway-token"
     assert "testing" in request["headers"].values()
 
 

@@ -70,7 +70,7 @@ def test_a_proof_is_one_shell_with_no_credentials_and_holds_from_another_path(ma
     session = [
         '$ cd site; greet() { echo "$1, $name"; }; name=you',
         "$ python3 -m http.server 8123 >/dev/null 2>&1 &",
-        "$ curl -s --retry 20 --retry-delay 1 --retry-connrefused localhost:8123",
+        "$ until curl -s localhost:8123; do sleep 0.1; done",
         "hello",
         "$ cat <<END",
         "> $(greet hi)",

@@ -166,9 +166,7 @@ def test_the_users_login_reaches_the_api_only_with_prefer_session(project):
     (project.home / ".claude/.credentials.json").write_text(json.dumps(login))
     project.spec("a", write("$STATUS", '\ufeff```json\n{"status": "Success"}\n```\n'))
     project.run("--prefer-session").expect(0)
-    assert {request["key"] for request in project.model.requests()} == {
-        "Bearer sk-ant-oat01-access"
-    }
+    assert {request["key"] for request in project.model.requests()} == {"sk-ant-oat01-access"}
 
 
 def test_doctor_checks_everything_and_init_gives_it_something_to_check(project):

@@ -57,7 +57,7 @@ def test_what_init_installs_offline_is_there_for_every_attempt_and_replay(projec
 
 def test_gating_dependencies_setup_environment_retries_and_artifacts(project):
     project.write("index.html", "served")
-    wait = "curl -s --retry 20 --retry-delay 1 --retry-connrefused localhost:8123"
+    wait = "until curl -s localhost:8123; do sleep 0.1; done"
     project.spec(
         "server",
         judge("for n in {1..30}; do curl -sf localhost:8123 >got.txt; done; grep served got.txt"),

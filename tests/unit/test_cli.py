@@ -97,7 +97,7 @@ def in_a_new_process(code, home, **env):
 def test_a_command_imports_only_what_it_needs(desk, args, unwanted):
     desk.spec("a")
     code = f"import sys, mdtest.cli; mdtest.cli.main({args}); print(*sys.modules)"
-    assert unwanted.isdisjoint(in_a_new_process(code, desk.path).split())
+    assert unwanted.isdisjoint(in_a_new_process(code, desk.path.parent).split())
 
 
 @pytest.mark.parametrize(
@@ -112,7 +112,7 @@ def test_a_dry_run_asks_the_real_back_ends_with_no_engine_or_cluster(desk, args,
     desk.spec("a", services={"db": {"image": "redis"}})
     call = f"mdtest.cli.main({['--dry-run', *args]})"
     code = f"import sys, mdtest.cli; sys.stderr = sys.stdout; {call}"
-    assert said in in_a_new_process(code, desk.path, DOCKER_HOST=f"unix://{desk.path}/none")
+    assert said in in_a_new_process(code, desk.path.parent, DOCKER_HOST=f"unix://{desk.path}/none")
 
 
 @pytest.mark.parametrize(

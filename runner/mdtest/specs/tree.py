@@ -15,7 +15,7 @@ from mdtest.git import git
 from mdtest.specs.globs import Globs
 from mdtest.specs.project import Project
 from mdtest.specs.spec import is_markdown
-from mdtest.specs.workdir import PROOF_FILE, PROOFS_FOLDER, STATUS_FILE
+from mdtest.specs.workdir import PROOF_FILE, PROOFS_FOLDER, SET_ASIDE, STATUS_FILE
 
 CACHES = frozenset(
     {
@@ -37,7 +37,12 @@ class Tree:
     def __init__(self, project: Project) -> None:
         self.workdir = project.workdir
         self._exclude = Globs.of(project.settings.workspace_exclude)
-        self._always_hidden = {STATUS_FILE, PROOF_FILE}
+        self._always_hidden = {
+            STATUS_FILE,
+            PROOF_FILE,
+            STATUS_FILE + SET_ASIDE,
+            PROOF_FILE + SET_ASIDE,
+        }
         if results := project.relative(project.results_dir):
             self._always_hidden.add(results)
         hidden = set(self._always_hidden)

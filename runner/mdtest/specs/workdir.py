@@ -9,6 +9,8 @@ SETTINGS_FILE = "mdtest.toml"
 PROOFS_FOLDER = "__proofs__"
 STATUS_FILE = ".test-status.json"
 PROOF_FILE = ".test-proof.md"
+SET_ASIDE = ".set-aside-by-mdtest"
+"""Added to the name of an older status or proof file while a soft attempt runs."""
 # NULs are dropped first, so that this also reads UTF-16.
 _MDTEST_TABLE = rb"""(?m)^\W*(?:tool\s*\.\s*["']?mdtest\b|mdtest\s*(?:\.|=\s*\{))"""
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from mdtest.errors import SandboxError
 from mdtest.files import adopt
 from mdtest.sandbox.seam import HOME
+from mdtest.specs.workdir import SET_ASIDE
 
 
 class Links:
@@ -48,4 +49,4 @@ class Links:
                 self._aside(name).rename(self._workdir / name)
 
     def _aside(self, name: str) -> Path:
-        return self._workdir / f"{name}.set-aside-by-mdtest"
+        return self._workdir / (name + SET_ASIDE)
