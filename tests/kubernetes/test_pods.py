@@ -161,6 +161,21 @@ def test_the_context_and_the_namespace_are_settings(start, namespace, cluster):
     assert namespace.name in run.backend.describe()
 
 
+def test_a_runner_in_a_pod_uses_its_service_account(start, namespace, tmp_path, monkeypatch):
+    account, cluster = tmp_path / "account", namespace.cluster
+    account.mkdir()
+    (user,) = json.loads(namespace.kubeconfig.read_text())["users"]
+    (account / "token").write_text(user["user"]["token"])
+    (account / "namespace").write_text(namespace.name)
+    (account / "ca.crt").write_text((cluster.folder / "cert.pem").read_text())
+    namespace.kubeconfig.unlink()
+    monkeypatch.setattr("mdtest.sandbox.kubernetes.api._OWN_ACCOUNT", str(account))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setenv("KUBERNETES_SERVICE_PORT", str(cluster.port))
+
+    assert sh(start().open(workspace="empty"), "echo ran") == "ran\n"
+
+
 def test_a_stale_login_a_dead_cluster_and_a_broken_kubeconfig_are_told_apart(start, namespace):
     def error_with(text):
         namespace.kubeconfig.write_text(text)

@@ -1,5 +1,6 @@
 """A real one-node cluster for the tests, and namespaces in it that grant only the shipped Role."""
 
+import base64
 import contextlib
 import fcntl
 import io
@@ -116,7 +117,8 @@ class Cluster:
         self.call("POST", f"{rbac}/rolebindings", binding)
         namespace.call("POST", "serviceaccounts", {"metadata": {"name": "runner"}})
         token = namespace.call("POST", "serviceaccounts/runner/token", {})["status"]["token"]
-        address = {"server": self.server, "certificate-authority": str(self.folder / "cert.pem")}
+        authority = base64.b64encode((self.folder / "cert.pem").read_bytes()).decode()
+        address = {"server": self.server, "certificate-authority-data": authority}
         context = {"cluster": "test", "user": "runner", "namespace": name}
         config = {
             "current-context": "test",

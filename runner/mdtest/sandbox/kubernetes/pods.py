@@ -54,7 +54,7 @@ class Pods:
 
     def pause(self, since: float) -> None:
         """Between two looks at something: the longer it has taken, the longer the pause."""
-        if self.context.stop.wait(min(0.05 + (time.monotonic() - since) / 30, 1)):
+        if self.context.stop.wait(min(0.1 + (time.monotonic() - since) / 30, 1)):
             raise StoppedError
 
     def create(self, pod: Object, patience: float) -> None:

@@ -1,0 +1,98 @@
+"""The real command and the real agent on the cluster, with the scripted model in its network."""
+
+import json
+import signal
+
+from support import script
+from support.examples import SPECS, copy_examples, rehearsal
+from support.kubernetes import MDTEST_IMAGE, PYTHON_IMAGE, REDIS_IMAGE
+from support.project import NO_CREDENTIALS, wait_until
+
+IDLE_SERVICE = {"idle": {"image": PYTHON_IMAGE, "command": "sleep 999"}}
+
+
+def test_the_examples_are_judged_and_then_replayed(project, namespace):
+    copy_examples(project.path, proofs=False)
+    ledger = "examples/shared-ledger.md"
+    project.write(ledger, project.read(ledger).replace("examples/redis/Dockerfile", REDIS_IMAGE))
+    project.model.script(*rehearsal())
+    flags = ("--sandbox", "kubernetes", "--kubernetes-image", MDTEST_IMAGE, "--no-gate", "--jobs=8")
+
+    judged = project.run(*flags).expect(0)
+    requests = len(project.model.requests())
+    replayed = project.run(*flags, env=NO_CREDENTIALS).expect(0)
+
+    assert [result["trust"] for result in judged.results.values()] == ["proven"] * len(SPECS)
+    assert [result["trust"] for result in replayed.results.values()] == ["replayed"] * len(SPECS)
+    assert len(project.model.requests()) == requests
+    assert namespace.pods() == []
+
+
+def test_init_changes_artifacts_and_errors_are_reported_as_on_docker(project):
+    project.settings('init = "echo built >made.txt; echo tool >~/tool"', 'proof = "off"')
+    project.write("app.txt", "old\n")
+    collect = script.judge("mkdir out && cat made.txt ~/tool >out/both.txt")
+    project.spec("collects", collect, artifacts="out/", image=PYTHON_IMAGE)
+    project.spec("tampers", "@bash echo new >app.txt", script.success())
+    crash = {"image": PYTHON_IMAGE, "command": "bash -c 'echo no config; exit 1'", "ready": "false"}
+    project.spec("unserved", script.success(), services={"db": crash})
+    project.spec("unpulled", script.success(), image="localhost/absent:1")
+
+    run = project.run("--kubernetes-pull-policy", "never").expect(1)
+
+    assert run.verdicts == {
+        "specs/collects.md": ("success", None),
+        "specs/tampers.md": ("failure", "tampered"),
+        "specs/unpulled.md": ("error", "sandbox"),
+        "specs/unserved.md": ("error", "sandbox"),
+    }
+    assert run.results["specs/collects.md"]["changedFiles"] == ["out/both.txt"]
+    assert [file.read_text() for file in run.folder.rglob("both.txt")] == ["built\ntool\n"]
+    assert "-old\n+new\n" in next(run.folder.glob("specs/*tampers*/*/changes.diff")).read_text()
+    assert "no config" in run.results["specs/unserved.md"]["error"]
+    assert "could not pull" in run.results["specs/unpulled.md"]["error"]
+    assert project.read("app.txt") == "old\n"
+    assert not (project.path / "made.txt").exists()
+
+
+def test_a_killed_run_had_streamed_told_the_cluster_no_secret_and_leaves_nothing(
+    project, namespace
+):
+    project.settings('pass_env = "DB_PASSWORD"')
+    lines = ("@bash echo length ${#DB_PASSWORD}", "@say Still working.", "@bash sleep 999")
+    project.spec("slow", *lines, services=IDLE_SERVICE)
+    running = project.start_run("--stream", env={"DB_PASSWORD": "correct-horse"})
+
+    running.wait_until(lambda: "Still working." in running.output)
+    last = project.model.requests()[-1]
+    assert (last["key"], "length 13" in json.dumps(last["body"])) == (project.model.key, True)
+    logs = (namespace.cluster.folder / "var/log/pods").glob(f"{namespace.name}_*/*/*.log")
+    told = "\n".join([*namespace.audit(), json.dumps(namespace.pods())])
+    told += "".join(log.read_text() for log in logs)
+    assert "/exec?" in told
+    assert "activeDeadlineSeconds" in told
+    for secret in (project.model.key, "correct-horse", "Still working"):
+        assert secret not in told
+
+    project.mdtest("clean").expect(0)
+    assert len(namespace.running()) == 4, "a live run's pod is spared"
+    running.signal(signal.SIGKILL)
+    running.wait()
+    wait_until(lambda: not namespace.running(), 30)
+    assert len(namespace.pods()) == 1
+    project.spec("slow", script.success())
+    project.run("--proof", "off").expect(0)
+    assert namespace.pods() == []
+
+
+def test_a_kept_pod_outlives_its_run_until_it_is_cleaned_away(project, namespace):
+    project.spec("a", script.success(), proof="off")
+
+    run = project.run("--keep-containers").expect(0)
+
+    (pod,) = namespace.pods()
+    assert f"exec -it {pod['metadata']['name']} -c sandbox" in " ".join(run.output.split())
+    project.run("--image", "localhost/absent:1", "--kubernetes-pull-policy", "never").expect(3)
+    assert len(namespace.running()) == 3
+    project.mdtest("clean").expect(0)
+    assert namespace.pods() == []
