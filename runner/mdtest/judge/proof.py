@@ -5,8 +5,6 @@ from dataclasses import dataclass, field
 from functools import cache
 from typing import TYPE_CHECKING
 
-from mdtest.text import one_line
-
 if TYPE_CHECKING:
     from markdown_it import MarkdownIt
 
@@ -57,9 +55,7 @@ def _steps(block: str, first_line: int) -> list[ProofStep]:
             steps.append(ProofStep(line[2:], number))
         elif not steps:
             if line.strip():
-                raise ProofFormatError(
-                    number, f'output before any command; start "{one_line(line, 60)}" with "$ "'
-                )
+                raise ProofFormatError(number, 'output before any command; start it with "$ "')
         elif (line.startswith("> ") or line == ">") and not steps[-1].output:
             steps[-1].command += "\n" + line[2:]
         else:

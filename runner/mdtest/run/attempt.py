@@ -7,14 +7,14 @@ from dataclasses import replace
 from mdtest.agents.base import Agent, Login, Reader
 from mdtest.agents.registry import agents_of
 from mdtest.errors import CredentialsError, SandboxError, StoppedError
-from mdtest.events import AttemptResult, ChangedFile, Check, Phase, Tokens, Trust
-from mdtest.judge.check import Checker
+from mdtest.events import AttemptResult, ChangedFile, Check, Tokens, Trust
 from mdtest.judge.prompt import build_prompt
-from mdtest.judge.proof import PROOF_LIMIT, ProofFormatError, parse_proof
+from mdtest.judge.proof import PROOF_LIMIT
 from mdtest.judge.stored import ProofText, as_stored
 from mdtest.judge.verdict import STATUS_LIMIT, read_verdict, tampering
 from mdtest.run.agent import AgentRun
 from mdtest.run.ending import EndedError, Ending, Story, failure, no_verdict
+from mdtest.run.proving import NO_COMMAND, Prover
 from mdtest.run.scripts import OUT_OF_MEMORY
 from mdtest.run.state import Run
 from mdtest.run.visit import Visits
@@ -25,7 +25,6 @@ from mdtest.specs.workdir import PROOF_FILE, STATUS_FILE
 from mdtest.text import decode, one_line, shorten, unix_newlines
 
 _LISTED_CHANGES = 1000
-_NO_COMMAND = "has no `console` block with a command"
 _VACUOUS = "also holds in an empty workspace, so it says nothing about the project"
 
 
@@ -42,6 +41,7 @@ class Attempt:
         self._run, self._spec, self._number, self._story = run, spec, number, story
         self._workdir = str(run.project.workdir)
         self._visits = Visits(run, spec, slug, number, env, self._warn)
+        self._prover = Prover(run, self._visits)
         self._reader: Reader | None = None
         self._checks: tuple[Check, ...] = ()
         self.notes: tuple[str, ...] = ()
@@ -92,12 +92,12 @@ class Attempt:
             return None
         mismatch = stored.damage
         if stored.proof:
-            self.replayed = True
-            mismatch, changes = self._check(stored.proof, path, "replay")
+            trial = self._prover.on_a_clean_copy(stored.proof, path, "replay")
+            self.replayed, self._checks, mismatch = True, trial.checks, trial.mismatch
             if mismatch is None:
                 if options.rejudge:
                     return None
-                self._refuse_tampering(changes, "the proof")
+                self._refuse_tampering(trial.changes, by_proof=True)
                 return Ending("success", trust="replayed")
         story.needs_proof = True
         if options.replay_only:
@@ -161,18 +161,16 @@ class Attempt:
         if proof is None:
             why = {"missing": "", "too-large": " (it is over 512 KiB)"}
             return "the agent wrote no usable proof" + why.get(written.kind, " (it is not a file)")
-        began = time.monotonic()
-        mismatch, changes = self._check(proof, "proof.md", "check")
-        if mismatch == f"proof.md: {_NO_COMMAND}":
-            return f"the proof {_NO_COMMAND}"
-        self.replayed = False
-        if mismatch:
-            self._story.needs_proof = True
-            self._story.new_mismatch = self._run.secrets.mask(mismatch)
+        trial = self._prover.on_a_clean_copy(proof, "proof.md", "check")
+        if trial.is_empty:
+            return f"the proof {NO_COMMAND}"
+        self.replayed, self._checks = False, trial.checks
+        if trial.mismatch:
+            self._story.needs_proof, self._story.new_mismatch = True, trial.mismatch
             cause = "the agent reported success, but its proof does not hold on a clean copy"
-            raise failure("proof", f"{cause}\n{mismatch}", "proof")
-        self._refuse_tampering(changes, "the proof")
-        if not self._holds_without_the_project(proof, 2 * (time.monotonic() - began) + 5):
+            raise failure("proof", f"{cause}\n{trial.mismatch}", "proof")
+        self._refuse_tampering(trial.changes, by_proof=True)
+        if not self._prover.holds_without_the_project(proof, trial):
             return None
         if is_dockerfile(self._spec.settings.image):
             self._warn("the proof also holds in an empty workspace, so it tests only the image")
@@ -188,39 +186,15 @@ class Attempt:
             raise failure("proof", f"{cause}\n{earlier}".strip())
         if lack and self._spec.settings.proof == "require":
             raise failure("proof", f'proof = "require", and {lack}')
-        self._refuse_tampering(changes, "the agent")
+        self._refuse_tampering(changes, by_proof=False)
         if lack:
             self._warn(f"unproven: {lack}")
         return Ending("success", trust="unproven")
 
-    def _check(self, proof: ProofText, shown: str, phase: Phase) -> tuple[str | None, list[Change]]:
-        """Run a proof on a clean copy. Returns how it differs, if it does, and what it changed."""
-        try:
-            checker = self._checker(proof)
-        except ProofFormatError as error:
-            return f"{shown}:{error.line}: {error}", []
-        if not checker.sections:
-            return f"{shown}: {_NO_COMMAND}", []
-        with self._visits.project(for_agent=False) as visit:
-            self._visits.transcript.enter(phase)
-            checked = checker.run(visit.sandbox, visit.env, visit.time_left)
-            self._checks = checked.checks
-        return (None if checked.holds else checked.mismatch(shown)), visit.changes
-
-    def _holds_without_the_project(self, proof: ProofText, patience: float) -> bool:
-        # Its output is of no interest, and would read like a failure in the transcript.
-        checker = replace(self._checker(proof), add=lambda entry: None)
-        with self._visits.empty(patience) as visit:
-            self._visits.transcript.enter("empty-check")
-            return checker.run(visit.sandbox, visit.env, visit.time_left, to_the_end=False).holds
-
-    def _checker(self, proof: ProofText) -> Checker:
-        sections = parse_proof(proof.body, proof.first_line)
-        return Checker(sections, self._workdir, self._run.secrets.mask, self._visits.transcript.add)
-
-    def _refuse_tampering(self, changes: list[Change], who: str) -> None:
+    def _refuse_tampering(self, changes: list[Change], *, by_proof: bool) -> None:
+        who = "the proof" if by_proof else "the agent"
         if message := tampering(changes, self._spec.settings.edits, who):
-            self._story.needs_proof |= who == "the proof"
+            self._story.needs_proof |= by_proof
             raise failure("tampered", message)
 
     def _log_in(self) -> Login:

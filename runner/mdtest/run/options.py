@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from mdtest.errors import UsageError
+
 
 @dataclass(frozen=True, kw_only=True)
 class Options:
@@ -17,3 +19,7 @@ class Options:
     prefer_session: bool = False
     """Use the access token of the user's Claude login."""
     keep_containers: bool = False
+
+    def __post_init__(self) -> None:
+        if self.replay_only and self.rejudge:
+            raise UsageError("--rejudge needs the model and --replay-only forbids it; drop one")

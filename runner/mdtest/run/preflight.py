@@ -4,7 +4,7 @@ import os
 import re
 import sys
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from mdtest import __version__
 from mdtest.errors import UsageError
@@ -15,6 +15,7 @@ from mdtest.plan.checks import settings_problems, spec_problems
 from mdtest.run.sandboxes import base_request, request_for
 from mdtest.sandbox.seam import Backend
 from mdtest.specs.project import Project
+from mdtest.specs.settings import Settings
 from mdtest.specs.spec import Spec
 from mdtest.text import encodable
 
@@ -40,8 +41,17 @@ def problems_of(project: Project, backend: Backend, specs: Iterable[Spec]) -> li
     return problems
 
 
+def jobs_of(settings: Settings) -> int:
+    return 1 if settings.isolation == "soft" else settings.jobs
+
+
 def new_plan(
-    project: Project, specs: Sequence[Spec], *, shard: Shard | None = None, dry_run: bool = False
+    project: Project,
+    specs: Sequence[Spec],
+    mask: Callable[[str], str],
+    *,
+    shard: Shard | None = None,
+    dry_run: bool = False,
 ) -> Plan:
     settings = project.settings
     return Plan(
@@ -50,7 +60,7 @@ def new_plan(
         repository=project.workdir.name if dry_run else _repository(project),
         isolation=settings.isolation,
         sandbox=settings.sandbox,
-        jobs=1 if settings.isolation == "soft" else settings.jobs,
+        jobs=jobs_of(settings),
         dry_run=dry_run,
         shard=shard,
         specs=tuple(
@@ -58,12 +68,12 @@ def new_plan(
                 file=spec.file,
                 test_file=spec.path,
                 slug=spec.slug,
-                name=spec.name,
+                name=mask(spec.name),
                 category=spec.category,
                 tags=spec.tags,
                 depends=spec.depends,
                 proof=load_proof(spec, project.workdir).state,
-                skip=spec.skip,
+                skip=spec.skip and mask(spec.skip),
             )
             for spec in specs
         ),

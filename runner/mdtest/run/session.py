@@ -4,7 +4,7 @@ import os
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
@@ -13,32 +13,25 @@ from typing import Self
 from mdtest.errors import ExitCode, MdtestError, UsageError
 from mdtest.events import (
     FileEnd,
-    Listener,
     Notice,
-    Plan,
     Reason,
-    ResultsFolder,
     SlowSpec,
     SpecResult,
     new_run_id,
     summarize,
 )
 from mdtest.events.outcome import SLOWEST
-from mdtest.report.files import Outputs, Reports
 from mdtest.run.flow import Flow, not_run
-from mdtest.run.journal import Journal
-from mdtest.run.memory import Memory
 from mdtest.run.options import Options
-from mdtest.run.preflight import default_seed, new_plan, problems_of
+from mdtest.run.preflight import default_seed, problems_of
 from mdtest.run.resume import Finished
-from mdtest.run.secrets import Secrets
-from mdtest.run.state import Halt, Run
+from mdtest.run.start import Start, start_run
+from mdtest.run.state import Run
 from mdtest.sandbox.backends import make_backend
-from mdtest.sandbox.once import Once, in_background
-from mdtest.sandbox.seam import Backend, Context
-from mdtest.specs.project import Project, load_project
+from mdtest.sandbox.once import in_background
+from mdtest.sandbox.seam import Backend
+from mdtest.specs.project import load_project
 from mdtest.specs.spec import Spec, load_spec
-from mdtest.specs.tree import Tree
 
 PathLike = str | os.PathLike[str]
 
@@ -54,6 +47,7 @@ class Session:
     _completing: threading.Lock
     _exit_code: int | None = None
     _signal_code: int | None = None
+    _slowest = SLOWEST
 
     def __init__(
         self,
@@ -71,10 +65,14 @@ class Session:
             sandbox = make_backend(project.settings.sandbox)
         if problems := problems_of(project, sandbox, ()):
             raise UsageError(*problems)
-        chosen_seed = default_seed() if seed is None else str(seed)
-        plan = new_plan(project, ())
         self._begin(
-            project, sandbox, options or Options(), run_id or new_run_id(), chosen_seed, plan
+            Start(
+                project=project,
+                backend=sandbox,
+                options=options or Options(),
+                run_id=run_id or new_run_id(),
+                seed=default_seed() if seed is None else str(seed),
+            )
         )
 
     @property
@@ -140,70 +138,12 @@ class Session:
                 self._run.emit(Notice(level="error", message=message))
         self.complete()
 
-    def _begin(
-        self,
-        project: Project,
-        backend: Backend,
-        options: Options,
-        run_id: str,
-        seed: str,
-        plan: Plan,
-        outputs: Outputs | None = None,
-        watchers: Sequence[Listener] = (),
-    ) -> None:
-        if options.replay_only and options.rejudge:
-            raise UsageError("--rejudge needs the model and --replay-only forbids it; drop one")
-        self._began, self._slowest = time.monotonic(), SLOWEST
+    def _begin(self, start: Start) -> None:
+        self._began = time.monotonic()
         self._results: list[SpecResult] = []
         self._times_run: Counter[str] = Counter()
         self._counting, self._completing = threading.Lock(), threading.Lock()
-        halt, host = Halt(), dict(os.environ)
-        once = Once(halt.now)
-
-        def tree() -> Tree:
-            return once.get("tree", lambda: Tree(project))
-
-        memory = Memory(project, tree, lambda e: self._run.emit(e), always=options.changed)
-        results = ResultsFolder(project.results_dir)
-        try:
-            folder = results.new_run(run_id)
-            self._reports = Reports(folder, outputs or Outputs())
-            journal = Journal(
-                folder,
-                run_id,
-                seed,
-                reports=self._reports,
-                watchers=watchers,
-                reserve=2**20 + 8192 * len(plan.specs),
-                on_disk_fault=lambda: halt.everything("the results folder cannot be written"),
-            )
-        except OSError as error:
-            if results.run(run_id).events_file.exists():
-                raise UsageError(f"{error.filename}: that run id is taken; use another") from None
-            raise UsageError(
-                f"{results.path}: cannot be written ({error.strerror}); name another --results-dir"
-            ) from None
-        secrets = Secrets(project.settings, host)
-        self._run = Run(
-            id=run_id,
-            seed=seed,
-            project=project,
-            options=options,
-            host=host,
-            folder=folder,
-            journal=journal,
-            backend=backend,
-            memory=memory,
-            secrets=secrets,
-            halt=halt,
-            once=once,
-            more_follow=self._more_follow,
-        )
-        backend.attach(
-            Context(run_id, project, tree, journal.emit, halt.now, options.keep_containers)
-        )
-        named = [spec.model_copy(update={"name": secrets.mask(spec.name)}) for spec in plan.specs]
-        journal.emit(plan.model_copy(update={"specs": tuple(named)}))
+        self._run, self._reports = start_run(start, self._more_follow)
 
     def _more_follow(self) -> bool:
         return False

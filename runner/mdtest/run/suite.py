@@ -1,59 +1,40 @@
 """A whole plan, run by one session on several threads; or only listed."""
 
+import os
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 from mdtest.errors import ExitCode
-from mdtest.events import FileEnd, Listener, Notice, Shard, SpecResult, Summary
-from mdtest.report.files import Outputs, Reports
+from mdtest.events import FileEnd, Listener, Notice, SpecResult, Summary
+from mdtest.report.files import Reports
 from mdtest.run.flow import not_run
 from mdtest.run.journal import Journal
-from mdtest.run.options import Options
-from mdtest.run.preflight import new_plan
+from mdtest.run.preflight import jobs_of, new_plan
 from mdtest.run.resume import Finished
 from mdtest.run.schedule import Schedule
+from mdtest.run.secrets import Secrets
 from mdtest.run.session import Session
-from mdtest.sandbox.seam import Backend
-from mdtest.specs.project import Project
+from mdtest.run.start import Start
 from mdtest.specs.spec import Spec
 
 
 @dataclass(frozen=True, kw_only=True)
-class Order:
+class Order(Start):
     """What the command line asks for, once it is known to be valid."""
 
-    project: Project
-    backend: Backend
-    specs: Sequence[Spec]
     notices: Sequence[Notice]
-    run_id: str
-    seed: str
-    options: Options
-    outputs: Outputs
-    gate: bool = True
-    fail_fast: bool = False
-    slowest: int | None = None
-    shard: Shard | None = None
-    finished: Mapping[str, Finished] = field(default_factory=dict)
+    gate: bool
+    fail_fast: bool
+    slowest: int | None
+    finished: Mapping[str, Finished]
 
 
 class SuiteSession(Session):
     def __init__(self, order: Order, console: Listener) -> None:
-        self._order = order
+        self._order, self._jobs = order, jobs_of(order.project.settings)
         self._schedule = Schedule(order.specs, gate=order.gate)
-        plan = new_plan(order.project, order.specs, shard=order.shard)
-        self._jobs = plan.jobs
-        self._begin(
-            order.project,
-            order.backend,
-            order.options,
-            order.run_id,
-            order.seed,
-            plan,
-            order.outputs,
-            [console],
-        )
+        self._begin(replace(order, watchers=[console]))
         if order.slowest is not None:
             self._slowest = order.slowest
         for notice in order.notices:
@@ -92,11 +73,12 @@ def list_plan(order: Order, console: Listener) -> int:
     """A dry run. It writes only the outputs that were asked for."""
     reports = Reports(None, order.outputs)
     journal = Journal(None, order.run_id, order.seed, reports=reports, watchers=[console])
-    journal.emit(new_plan(order.project, order.specs, shard=order.shard, dry_run=True))
+    mask = Secrets(order.project.settings, os.environ).mask
+    journal.emit(new_plan(order.project, order.specs, mask, shard=order.shard, dry_run=True))
     for notice in order.notices:
         journal.emit(notice)
     for spec in order.specs:
-        journal.emit(FileEnd.of(not_run(spec, spec.slug, "planned")))
+        journal.emit(FileEnd.of(not_run(replace(spec, name=mask(spec.name)), spec.slug, "planned")))
     journal.emit(Summary())
     for problem in reports.finish():
         journal.emit(Notice(level="error", message=problem))

@@ -1,7 +1,7 @@
 """The connection to the engine, with the SDK's errors and raw sockets tamed in one place."""
 
 import os
-import select
+import selectors
 import ssl
 import threading
 import time
@@ -138,7 +138,7 @@ class Connection:
             elif time.monotonic() > deadline:
                 raise EOFError
             else:
-                self._wait(select.POLLOUT)
+                self._wait(selectors.EVENT_WRITE)
 
     def receive(self) -> tuple[Stream, bytes] | None:
         while not (self._left_in_frame and self._buffer):
@@ -150,7 +150,7 @@ class Connection:
                 if not data:
                     raise EOFError
                 self._buffer += data
-            elif not self._wait(select.POLLIN):
+            elif not self._wait(selectors.EVENT_READ):
                 return None
         data, self._buffer = (
             self._buffer[: self._left_in_frame],
@@ -181,12 +181,12 @@ class Connection:
                 raise EOFError from None
 
     def _wait(self, event: int) -> bool:
-        poll = select.poll()
         try:
-            poll.register(self._socket, event)
+            with selectors.DefaultSelector() as selector:
+                selector.register(self._socket, event)
+                return bool(selector.select(POLL_SECONDS))
         except (ValueError, OSError):
             raise EOFError from None
-        return bool(poll.poll(POLL_SECONDS * 1000))
 
 
 def _context_address() -> str:
