@@ -3,8 +3,11 @@
 import json
 import os
 import random
+import subprocess
 
 import pytest
+
+from support.machine import MDTEST
 
 TEXT = "# Café\n\nIt says “déjà vu” \u2013 twice.\n\n    indented\n"
 CLEAN = f"---\ntimeout: 90s\ncategory: integration\ntags: [smoke]\n---\n{TEXT}"
@@ -67,6 +70,20 @@ def test_no_text_is_dropped(desk, text):
     assert prompt[0].isalpha()
 
 
+@pytest.mark.parametrize("piece", ["\r", "\u0301\u0316"], ids=["returns", "combining-marks"])
+def test_a_megabyte_of_one_piece_does_not_hang_the_run(desk, piece):
+    desk.write("specs/a.md", f"It {piece * (10**6 // len(piece.encode()))} works.")
+    desk.write("specs/__proofs__/a.md", f"---\nformat: 1\nspec: sha256:{'0' * 64}\n---\n")
+    assert "older text of the spec" in desk.run("--replay-only").expect(1).result["error"]
+
+
+def test_an_odd_glob_brings_no_python_warning(desk):
+    desk.spec("a", inputs="[a--]*.py")
+    command = [*MDTEST, "--dry-run"]
+    done = subprocess.run(command, cwd=desk.path, capture_output=True, text=True, check=True)
+    assert "FutureWarning" not in done.stderr
+
+
 def test_front_matter_values_stay_as_written(desk):
     desk.write("specs/a.md", "---\nname: no\nenv:\n  AT: 1:30\n  ON: no\n  V: 1.10\n---\nIt works.")
     assert desk.run().expect(0).result["name"] == "no"
@@ -85,6 +102,7 @@ def test_all_bad_specs_are_named_at_once_with_line_and_cause(desk):
         'env.md:4: duplicate key "A"': "---\nenv:\n  A: 1\n  A: 2\n---\nx",
         "header.md:1: the spec is empty": "---\nname: x\n---\n",
         "large.md:1: larger than 1 MiB": "x" * (2**20 + 1),
+        "nul.md:2: holds a NUL byte": "It works.\nMostly.\0",
         "open.md:1: the front matter never ends": "---\nskip: true\nIt works.",
         'service.md:2: unknown key "imag"; did you mean': "---\nservices: {db: {imag: x}}\n---\nx",
         'soon.md:3: timeout "soon" is not a duration': "---\nname: a\ntimeout: soon\n---\nx",

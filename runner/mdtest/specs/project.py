@@ -16,7 +16,11 @@ from mdtest.specs.workdir import SETTINGS_FILE, find_workdir, settings_file_in
 from mdtest.text import encodable
 
 Layer = TypeVar("Layer", bound=SpecSettings)
-_DOCKERFILE = re.compile(r"^\.{0,2}/|(^|[/.])(Dockerfile|Containerfile)(\.[\w.-]+)?$|\.dockerfile$")
+_DOCKERFILE = re.compile(
+    r"^\.{0,2}/|(^|[/.])(Dockerfile|Containerfile)(\.[\w.-]{1,99})?$|\.dockerfile$"
+)
+# tomllib takes quadratic time and memory over the parts of a key.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){50}""")
 
 
 @dataclass(frozen=True)
@@ -103,13 +107,16 @@ def with_dockerfiles(layer: Layer, bases: list[Path], workdir: Path, where: str)
 def _read_settings(path: Path) -> Settings:
     shown = os.path.relpath(path)
     text = read_text(path, shown)
+    if deep := _DEEP_KEY.search(text):
+        number = text.count("\n", 0, deep.start()) + 1
+        raise UsageError(f"{shown}:{number}: a name of over 50 dotted parts; shorten it")
     try:
         values = tomllib.loads(text)
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:  # an endless number is a plain ValueError
         line = re.search(r"line (\d+)", str(error))
         raise UsageError(
             f"{shown}:{line[1] if line else text.count(chr(10)) + 1}: not valid TOML: {error}; "
-            'write key = "value", with straight quotes and forward slashes'
+            'write key = "value", with straight quotes, plain spaces and forward slashes'
         ) from None
     start = 0
     tool = values.get("tool")
@@ -119,11 +126,8 @@ def _read_settings(path: Path) -> Settings:
     if not isinstance(values, dict):
         raise UsageError(f"{shown}: tool.mdtest is not a table; write [tool.mdtest] above its keys")
 
-    def locate(key: str) -> str:
-        for number, line in enumerate(text.split("\n")[start:], start + 1):
-            written = re.match(r"""[\s\["']*(?:tool\.mdtest\.)?([\w -]+)""", line)
-            if written and plain_key(written[1]) == key:
-                return f"{shown}:{number}"
-        return shown
-
-    return validate(Settings, values, locate)
+    places: dict[str, str] = {}
+    for number, row in enumerate(text.split("\n")[start:], start + 1):
+        if written := re.match(r"""[\s\["']*(?:tool\.mdtest\.)?([\w -]+)""", row):
+            places.setdefault(plain_key(written[1]), f"{shown}:{number}")
+    return validate(Settings, values, lambda key: places.get(key, shown))

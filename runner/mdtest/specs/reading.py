@@ -27,4 +27,7 @@ def read_text(path: str | os.PathLike[str], shown: str) -> str:
     try:
         return decode(data)
     except ValueError:
+        if data.count(0) == 1:
+            line = data.count(b"\n", 0, data.index(0)) + 1
+            raise UsageError(f"{shown}:{line}: holds a NUL byte; remove it") from None
         raise UsageError(f"{shown}:1: a binary file, not text; save it as UTF-8") from None
