@@ -17,6 +17,7 @@ SCRIPTED = """\
 Act one: Claude Code judges each spec in a container, and leaves a proof.
     THE MODEL IS SCRIPTED: no key is read and nothing is sent anywhere. The script makes the real
     agent try prepared commands on the real app, and their output decides each verdict.
+    The tokens and cost shown are the script's inventions.
     For a real model, run ./scripts/demo --live with ANTHROPIC_API_KEY set."""
 LIVE = "Act one: Claude Code judges each spec with a real model and your key, and leaves a proof."
 NO_BRIDGE = """\
