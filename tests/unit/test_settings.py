@@ -74,6 +74,7 @@ def test_a_settings_file_from_windows_reads_like_a_clean_one(desk, encoding):
         (["tags = 'x'"], 'mdtest.toml:1: "tags" belongs to one spec'),
         (["jobs = 2", "timeout = soon"], "mdtest.toml:2: not valid TOML"),
         (["memory = 512"], 'mdtest.toml:1: memory "512" is not a size'),
+        (["[services.db]", "image = 'x'", "command = 'echo \"'"], "has an unclosed quote"),
         (["budget = nan"], "is not an amount of US dollars"),
         (["env = {'A B' = 1}"], "is not a variable's name"),
         (["inputs = '../lib'"], "leaves the workdir"),
@@ -81,6 +82,12 @@ def test_a_settings_file_from_windows_reads_like_a_clean_one(desk, encoding):
         (["[agents.mine]", "command = ['x']"], "mdtest.toml:1: agents.mine.protocol is missing"),
         (["[agents.mine]", "command = ['x']", "protocol = 2"], "supports 1 to 1"),
         (["[agents.codex]", "command = ['x']", "protocol = 1"], "a built-in agent"),
+        (["jobs = " + "9" * 5000], "not valid TOML"),
+        (["env.A = 0x" + "9" * 5000], "mdtest.toml:1: env.A holds a number that is too long"),
+        (["", "a." * 400_000 + "a = 1"], "mdtest.toml:2: a name of over 50 dotted parts"),
+        ([*[""] * 500_000, *(f"k{n} = 1" for n in range(1000))], ':501000: unknown key "k999"'),
+        ([f"image = '{'.Dockerfile' * 90_000}!'", "results_dir = '.'"], "holds the workdir"),
+        (["exclude = '" + "*a" * 20 + "b'"], "has over 8 wildcards"),
     ],
 )
 def test_a_bad_setting_names_its_line_cause_and_remedy(desk, lines, said):

@@ -11,6 +11,7 @@ from mdtest.specs.values import (
     Lower,
     Money,
     Size,
+    Splittable,
     Tags,
     Text,
     Texts,
@@ -28,7 +29,7 @@ class Table(BaseModel):
 class Service(Table):
     image: Filled = Field(description="An image's name, or the path of a Dockerfile.")
     env: Environment = Field(default_factory=dict, description="The service's variables.")
-    command: Text | tuple[Text, ...] | None = Field(
+    command: Annotated[Text | tuple[Text, ...] | None, Splittable] = Field(
         default=None, description="Replaces the image's CMD; a string is split into words."
     )
     ready: Text | tuple[Text, ...] | None = Field(

@@ -1,6 +1,7 @@
 """The kinds of value that settings and front matter hold, read as people write them."""
 
 import re
+import shlex
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
@@ -11,6 +12,8 @@ _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "min
 _SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600}
 _NUMBER = r"(\d{1,12}(?:\.\d+)?)"
 _LONGEST_TIMEOUT = 7 * 24 * 3600
+# Each one multiplies the time that a near miss takes.
+_MOST_WILDCARDS = 8
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
 
 
@@ -66,6 +69,14 @@ def _words(value: object) -> object:
     return value
 
 
+def _splittable(command: object) -> object:
+    try:
+        shlex.split(command if isinstance(command, str) else "")
+    except ValueError:
+        raise ValueError("has an unclosed quote; close it, or write a list of words") from None
+    return command
+
+
 def _variable(name: str) -> str:
     if not _VARIABLE.fullmatch(name):
         raise ValueError("is not a variable's name; use letters, digits and _")
@@ -76,6 +87,8 @@ def _glob(pattern: str) -> str:
     pattern = re.sub(r"\\(?=[\w.]|\*\*|\*\.)", "/", pattern.strip())  # typed on Windows
     if ".." in pattern.split("/"):
         raise ValueError("leaves the workdir; write globs relative to the workdir")
+    if len(re.findall(r"\*+", pattern)) > _MOST_WILDCARDS:
+        raise ValueError(f"has over {_MOST_WILDCARDS} wildcards; write several simpler globs")
     # To gitignore, "./src" matches nothing at all.
     pattern = re.sub(r"^(!?)\./", r"\1/", "**" if pattern in (".", "./") else pattern)
     try:
@@ -86,6 +99,7 @@ def _glob(pattern: str) -> str:
 
 
 Lower = BeforeValidator(_lower)
+Splittable = AfterValidator(_splittable)
 Duration = Annotated[float, BeforeValidator(_duration, json_schema_input_type=str | float)]
 Size = Annotated[int, BeforeValidator(_size, json_schema_input_type=str | int)]
 Money = Annotated[float, BeforeValidator(_money, json_schema_input_type=str | float)]
