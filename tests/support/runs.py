@@ -175,3 +175,42 @@ def every_ending():
         result("broken", "error", reason="sandbox", error="the engine went away"),
         result("gated", "skipped", reason="gate", error="unit failed", category="integration"),
     ]
+
+
+def hostile_results(rng):
+    """Every ending, with hostile text wherever a spec or an agent has a say."""
+
+    def text():
+        return hostile_text(rng)
+
+    return [
+        spec.model_copy(
+            update={
+                "name": text(),
+                "test_file": f"specs/{text()}.md",
+                "error": spec.error and text(),
+                "notes": (text(),),
+                "warnings": (text(),),
+                "model": text(),
+                "proof_file": text(),
+                "changed_files": (text(),),
+                "previous_mismatch": spec.previous_mismatch and text(),
+                "checks": (e.Check(name=text(), status="failed", line=1, diff=text()),),
+            }
+        )
+        for spec in every_ending()
+    ]
+
+
+def play_hostile(recording, rng):
+    results = hostile_results(rng)
+    recording.plan(results)
+    recording.emit(e.Notice(level="warning", message=hostile_text(rng)))
+    recording.console(e.Progress(hostile_text(rng), hostile_text(rng)))
+    for spec in results:
+        entries = [
+            e.Entry(kind=kind, text=hostile_text(rng), tool=hostile_text(rng))
+            for kind in ("text", "tool-call", "tool-result", "error", "note")
+        ]
+        recording.spec(spec, text=hostile_text(rng), entries=entries)
+    return recording.finish()

@@ -1,13 +1,14 @@
 """A run's events, folded into the one state that every report is written from."""
 
 import math
+import os
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
-from mdtest.errors import ExitCode
+from mdtest.errors import ExitCode, UsageError
 from mdtest.events import (
     AttemptEnd,
     AttemptResult,
@@ -45,11 +46,18 @@ class Spec:
     end: int = 0
     carried_from: str | None = None
 
+    def has_files(self, folder: RunFolder) -> bool:
+        try:
+            return os.path.isdir(folder.spec(self.result.slug))
+        except UsageError:  # a slug that can name no folder
+            return False
+
     @property
     def attempt_numbers(self) -> list[int]:
         """Also of an attempt that was cut short."""
-        begun = {number for number, _, _ in self.phases if number > 0}
-        return sorted(begun | {attempt.number for attempt in self.attempts})
+        begun = {number for number, _, _ in self.phases}
+        numbers = begun | {attempt.number for attempt in self.attempts}
+        return sorted(number for number in numbers if 0 < number < 10_000)
 
     @property
     def earlier_failures(self) -> list[AttemptResult]:

@@ -72,7 +72,7 @@ def _failure(group: list[SpecResult], room: int) -> str:
     text = f"### {_SIGNS[first.status]} {title}: {words.outcome(first)}\n\n"
     if len(group) > 1:
         text += f"Specs: {words.some([_code(result.test_file) for result in group], 10)}\n\n"
-    return text + _block(words.message(first), room // 2) + _diffs(first, room // 2)
+    return text + _block(words.cause(first), room // 2) + _diffs(first, room // 2)
 
 
 def _rejudged(result: SpecResult) -> str:
@@ -84,11 +84,14 @@ def _rejudged(result: SpecResult) -> str:
 
 
 def _diffs(result: SpecResult, room: int) -> str:
-    found = words.mismatches(result)[:3]
-    return "".join(
-        f"Proof: {_code(title, 300)}\n\n{_block(diff, room // len(found), 'diff')}"
+    every = words.mismatches(result)
+    found, more = every[:3], len(every[3:])
+    rest = f"_{plural(more, 'more proof diff')} left out._\n\n" if more else ""
+    shown = "".join(
+        f"↳ {_code(title, 300)}\n\n{_block(diff, room // len(found), 'diff')}"
         for title, diff in found
     )
+    return shown + rest
 
 
 def _warnings(spec: Spec) -> Iterator[str]:

@@ -107,22 +107,41 @@ def place(check: Check, proof_file: str | None) -> str:
     return f"{proof_file or 'proof.md'}:{check.line}"
 
 
+def cause(result: SpecResult) -> str:
+    """The error without the mismatches that it quotes, which are better shown as diffs."""
+    text = result.error or ""
+    for check in result.checks:
+        if check.diff:
+            before, found, after = text.partition(f": {check.name}\n{check.diff.rstrip()}")
+            if found and "\n" in before:
+                text = before.rpartition("\n")[0].rstrip() + after
+    if previous := previous_mismatch(result):
+        text = text.replace(f"\n{previous}", "")
+    return text.strip() or outcome(result)
+
+
+def previous_mismatch(result: SpecResult) -> str:
+    """How the stored proof differed, unless the checks are that proof's and show it already."""
+    previous = (result.previous_mismatch or "").rstrip()
+    diffs = [check.diff.rstrip() for check in result.checks if check.diff]
+    return "" if diffs and all(diff in previous for diff in diffs) else previous
+
+
 def mismatches(result: SpecResult) -> list[tuple[str, str]]:
-    """A title and a diff for each way that a proof differed, less what the error already shows."""
+    """A title and a diff for each way that a proof differed."""
     found = [
         (f'check "{check.name}" at {place(check, result.proof_file)}', check.diff.rstrip())
         for check in result.checks
         if check.diff
     ]
-    previous = (result.previous_mismatch or "").rstrip()
-    if previous and not any(diff in previous for _, diff in found):
+    if previous := previous_mismatch(result):
         found.append(("the stored proof differed", previous))
-    return [(title, diff) for title, diff in found if diff not in (result.error or "")]
+    return [(title, diff) for title, diff in found if diff not in cause(result)]
 
 
 def explanation(result: SpecResult) -> str:
     """Why a spec did not pass, as plain text."""
-    return "\n\n".join([message(result), *(f"{t}:\n{diff}" for t, diff in mismatches(result))])
+    return "\n\n".join([cause(result), *(f"{t}:\n{diff}" for t, diff in mismatches(result))])
 
 
 def remarks(spec: Spec) -> str:

@@ -165,7 +165,7 @@ class Narrator:
             self._held[message] = self._tail(result)
         elif new:
             self._said[message] = result.test_file
-            yield from block(message, INDENT, "red" if result.failed else "dim")
+            yield from block(words.cause(result), INDENT, "red" if result.failed else "dim")
         elif result.failed and not hold and self._said.get(message):
             yield [" " * INDENT, (f"the same message as {self._said[message]}", "red")]
         yield from results.details(spec)

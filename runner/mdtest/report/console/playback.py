@@ -8,6 +8,7 @@ from mdtest.report.console import results
 from mdtest.report.console.transcript import Transcripts, block
 from mdtest.report.fold import Spec
 from mdtest.report.screen import Line, Screen
+from mdtest.report.words import cause
 
 
 def play(file: TextIO, folder: RunFolder, specs: list[Spec], *, init: bool, full: bool) -> None:
@@ -25,10 +26,10 @@ def _lines(folder: RunFolder, specs: list[Spec], init: bool, full: bool) -> Iter
         yield from transcripts.lines("init", 0, entry)
     for spec in specs:
         result = spec.result
-        for number in spec.attempt_numbers:
+        for number in spec.attempt_numbers if spec.has_files(folder) else ():
             for entry in folder.transcript(result.slug, number):
                 yield from transcripts.lines(result.test_file, number, entry)
         yield results.headline(spec)
         if result.error:
-            yield from block(result.error, results.INDENT, "red" if result.failed else "dim")
+            yield from block(cause(result), results.INDENT, "red" if result.failed else "dim")
         yield from results.details(spec)

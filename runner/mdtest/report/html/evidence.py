@@ -15,7 +15,6 @@ from markdown_it.token import Token
 from markdown_it.utils import OptionsDict
 from markupsafe import Markup, escape
 
-from mdtest.errors import UsageError
 from mdtest.events import AttemptResult, Entry, RunFolder
 from mdtest.report.fold import Spec
 from mdtest.text import printable, shorten
@@ -105,10 +104,7 @@ class Evidence:
         return Markup(f"data:image/{kind};base64,{base64.b64encode(_read(path, 0, size)).decode()}")
 
     def _folder_of(self, spec: Spec) -> RunFolder | None:
-        try:
-            return self._folder if self._folder and self._folder.spec(spec.result.slug) else None
-        except UsageError:  # a slug that names no folder
-            return None
+        return self._folder if self._folder and spec.has_files(self._folder) else None
 
     def _size(self, path: Path) -> int:
         """0 for all but a plain file inside the run's folder, which may come from anywhere."""

@@ -1,0 +1,35 @@
+import pytest
+
+import mdtest.cli
+from support.desk import desk  # noqa: F401
+from support.project import Outcome
+from support.runs import Recording
+
+
+@pytest.fixture
+def record(tmp_path):
+    """Starts a recording in the results folder of that name."""
+    made = []
+
+    def start(name=".mdtest", **options):
+        made.append(Recording(tmp_path / name, **options))
+        return made[-1]
+
+    yield start
+    for recording in made:
+        recording.close()
+
+
+@pytest.fixture
+def cli(tmp_path, monkeypatch, capfd):
+    """Runs the command line in this process, in an empty project."""
+    (tmp_path / "mdtest.toml").touch()
+    monkeypatch.chdir(tmp_path)
+
+    def invoke(*args):
+        capfd.readouterr()
+        code = mdtest.cli.main([str(arg) for arg in args])
+        printed = capfd.readouterr()
+        return Outcome(code, printed.out, printed.err, None)
+
+    return invoke

@@ -1,0 +1,140 @@
+"""The action and the example pipelines: linted, and their scripts run against stand-ins."""
+
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pytest
+import yaml
+
+from support.machine import REPOSITORY, clean_environment, program
+from support.runs import result
+
+PIPELINES = REPOSITORY / "docs" / "pipelines"
+STEPS = yaml.safe_load((REPOSITORY / "action.yml").read_text())["runs"]["steps"]
+MARKER = "<!-- mdtest-summary -->"
+
+
+@pytest.fixture
+def step(tmp_path):
+    """Runs one of the action's scripts as GitHub does, and returns its exit code and outputs."""
+    tools = tmp_path / "tools"
+    tools.mkdir()
+    scripts = {
+        "mdtest": f'echo "$@" > {tools}/args; exec {sys.executable} -m mdtest "$@"',
+        "gh": f'echo "$@" >> {tools}/args; echo "$FOUND"; exit $GH_EXIT',
+    }
+    for name, script in scripts.items():
+        (tools / name).write_text(f"#!/bin/sh\n{script}\n")
+        (tools / name).chmod(0o755)
+    (tmp_path / "my specs").mkdir()
+    (tmp_path / "my specs/a.md").write_text("---\nskip: true\n---\nIt works.\n")
+
+    def run(name, **given):
+        [found] = [step for step in STEPS if step["id"] == name]
+        outputs = tools / "outputs"
+        outputs.write_text("")
+        env = clean_environment(tools) | dict.fromkeys(found["env"], "")
+        env |= {"PATH": f"{tools}:{os.environ['PATH']}", "RUNNER_TEMP": str(tools), "GH_EXIT": "0"}
+        env |= {"GITHUB_OUTPUT": str(outputs), "MDTEST": "mdtest", "REPLAY_ONLY": "auto"} | given
+        command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", found["run"]]
+        code = subprocess.run(command, cwd=tmp_path, env=env).returncode
+        told = dict(line.split("=", 1) for line in outputs.read_text().splitlines())
+        return code, told, (tools / "args").read_text()
+
+    return run
+
+
+def test_actionlint_accepts_the_workflows_and_the_actions_steps(tmp_path):
+    workflows = tmp_path / ".github" / "workflows"
+    workflows.mkdir(parents=True)
+    (tmp_path / ".git").mkdir()
+    shutil.copy(REPOSITORY / "action.yml", tmp_path)
+    for file in PIPELINES.glob("github*.yml"):
+        # As a local action, its inputs and outputs are checked too.
+        (workflows / file.name).write_text(file.read_text().replace("OWNER/mdtest@REF", "./"))
+    # actionlint reads no composite steps, so they are linted as a workflow's.
+    inputs = yaml.safe_load((REPOSITORY / "action.yml").read_text())["inputs"]
+    call = {"workflow_call": {"inputs": {name: {"type": "string"} for name in inputs}}}
+    job = {"runs-on": "ubuntu-latest", "steps": STEPS}
+    (workflows / "steps.yml").write_text(json.dumps({"on": call, "jobs": {"steps": job}}))
+
+    linted = subprocess.run([program("actionlint")], cwd=tmp_path, capture_output=True, text=True)
+    assert linted.returncode == 0, linted.stdout + linted.stderr
+    assert len(list(workflows.iterdir())) == 3
+
+
+@pytest.mark.parametrize("untrusted", ["true", "false"])
+def test_the_action_replays_only_for_forks_and_expands_nothing(step, tmp_path, untrusted):
+    code, told, args = step("run", ARGS="'my specs'\n--seed '$(touch x)'", UNTRUSTED=untrusted)
+    assert (code, told["exit-code"]) == (0, "0")
+    assert ("--replay-only" in args) == (untrusted == "true")
+    assert (
+        json.loads((tmp_path / told["run-dir"] / "report.json").read_text())["seed"] == "$(touch x)"
+    )
+
+
+def test_the_action_fails_with_mdtest_and_offers_no_earlier_run(step, record):
+    record("cached").play([result("a")])
+    code, told, _ = step("run", ARGS="--no-such-flag", RESULTS="cached")
+    assert (code, told) == (2, {"exit-code": "2"})
+
+
+def test_the_action_merges_downloaded_shards(step, record, tmp_path):
+    record("in", run_id="one").play([result("a")])
+    record("in", run_id="two").play([result("b", "failure")])
+    code, told, _ = step("run", MERGE="in/runs", UNTRUSTED="true")
+    assert code == 1
+    assert "1 failed, 1 passed" in (tmp_path / told["run-dir"] / "summary.md").read_text()
+
+
+@pytest.mark.parametrize(
+    ("found", "call"),
+    [("", "POST repos/a/b/issues/7/comments"), ("41", "PATCH repos/a/b/issues/comments/41")],
+)
+def test_the_action_updates_its_comment_or_makes_one(step, record, found, call):
+    folder = record().play([result("a")]).folder.path
+    context = {"GITHUB_REPOSITORY": "a/b", "NUMBER": "7", "RUN_DIR": str(folder)}
+    code, _, calls = step("comment", FOUND=found, **context)
+    assert code == 0
+    assert calls.endswith(f"{call} --field body=@{folder}/summary.md\n")
+    assert step("comment", GH_EXIT="1", **context)[0] == 0
+
+
+def test_the_gitlab_job_keeps_one_comment_of_its_own(record, tmp_path):
+    notes = [{"id": 1, "author": {"id": 99}, "body": f"{MARKER} of someone else"}]
+
+    class GitLab(BaseHTTPRequestHandler):
+        def answer(self):
+            sent = json.loads(self.rfile.read(int(self.headers["Content-Length"] or 0)) or "{}")
+            if self.command == "POST":
+                notes.append({"id": len(notes) + 1, "author": {"id": 5}, **sent})
+            elif self.command == "PUT":
+                notes[int(self.path.rpartition("/")[2]) - 1] |= sent
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(json.dumps({"id": 5} if self.path == "/user" else notes).encode())
+
+        do_GET = do_POST = do_PUT = answer
+
+    script = "\n".join(
+        yaml.safe_load((PIPELINES / "gitlab.yml").read_text())["mdtest"]["after_script"]
+    )
+    with HTTPServer(("127.0.0.1", 0), GitLab) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        env = {
+            "PATH": f"{os.path.dirname(sys.executable)}:{os.environ['PATH']}",
+            "CI_API_V4_URL": f"http://127.0.0.1:{server.server_port}",
+            **dict.fromkeys(("CI_MERGE_REQUEST_IID", "CI_MERGE_REQUEST_PROJECT_ID"), "7"),
+            "MDTEST_COMMENT_TOKEN": "dummy",
+        }
+        for status in ("success", "failure"):
+            run = record(run_id=status).play([result("a", status)])
+            subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env, check=True)
+        server.shutdown()
+
+    assert [note["body"] for note in notes] == [f"{MARKER} of someone else", run.read("summary.md")]
