@@ -43,7 +43,10 @@ def decode(data: bytes) -> str:
 
 
 def unix_newlines(text: str) -> str:
-    return re.sub(r"\r*\n|\r", "\n", text) if "\r" in text else text
+    if "\r" not in text:
+        return text
+    # The look-behind keeps a long run of returns from being read again from each of them.
+    return re.sub(r"(?<!\r)\r++\n", "\n", text).replace("\r", "\n")
 
 
 def encodable(text: str) -> str:

@@ -76,6 +76,8 @@ def test_output_before_any_command_is_an_error_with_its_line():
     [
         (["a"], "a", 0, True),
         (["a", "b"], "a\r\nb\r\n\r\n", 0, True),
+        (["a", "", "b"], "a\r\r\n\rb", 0, True),
+        pytest.param(["a"], "a" + "\r" * 10**6, 0, True, id="returns"),
         (["a"], "a \n", 0, False),
         (["a"], "\na\n", 0, False),
         (["a"], "a\n", 1, False),

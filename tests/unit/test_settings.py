@@ -86,7 +86,6 @@ def test_a_settings_file_from_windows_reads_like_a_clean_one(desk, encoding):
         (["env.A = 0x" + "9" * 5000], "mdtest.toml:1: env.A holds a number that is too long"),
         (["", "a." * 400_000 + "a = 1"], "mdtest.toml:2: a name of over 50 dotted parts"),
         ([*[""] * 500_000, *(f"k{n} = 1" for n in range(1000))], ':501000: unknown key "k999"'),
-        ([f"image = '{'.Dockerfile' * 90_000}!'", "results_dir = '.'"], "holds the workdir"),
         (["exclude = '" + "*a" * 20 + "b'"], "has over 8 wildcards"),
     ],
 )

@@ -78,10 +78,10 @@ def test_a_megabyte_of_one_piece_does_not_hang_the_run(desk, piece):
 
 
 def test_an_odd_glob_brings_no_python_warning(desk):
-    desk.spec("a", inputs="[a--]*.py")
+    desk.spec("a", edits="[a&&b]*.py")
     command = [*MDTEST, "--dry-run"]
-    done = subprocess.run(command, cwd=desk.path, capture_output=True, text=True, check=True)
-    assert "FutureWarning" not in done.stderr
+    done = subprocess.run(command, cwd=desk.path, capture_output=True, text=True, check=False)
+    assert (done.returncode, done.stderr) == (0, "")
 
 
 def test_front_matter_values_stay_as_written(desk):

@@ -76,6 +76,7 @@ def test_a_status_file_as_agents_write_it_is_understood(desk, status):
         '{"status": "success"}\n{"status": "failure"}',
         '{"result": {"status": "success"}}',
         pytest.param("[" * 100_000, id="deep"),
+        pytest.param("{" + "\r" * 10**6 + "}", id="returns"),
         pytest.param('{"status": "success"}' + " " * 2**20, id="large"),
         b"\x00\x01\x02",
     ],

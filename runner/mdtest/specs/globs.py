@@ -1,7 +1,11 @@
 """Gitignore-style globs over paths relative to the workdir."""
 
 import re
+import warnings
 from functools import lru_cache
+
+# A glob such as [a&&b] is the user's to write, and no Python warning could tell them where it is.
+warnings.filterwarnings("ignore", "Possible", FutureWarning, module=re.escape(__name__))
 
 
 class Globs:

@@ -20,6 +20,7 @@ from mdtest.text import encodable, one_line
 
 _HEADING = re.compile(r"#{1,6}[ \t]+(\S.*)|(\S.*)\n={3,}")
 _STATUS_NAME = re.compile(r"[\w./~$-]{0,200}test[-_]status\.json")
+_MARKS = re.compile(r"[^\w\0-\u02ff]{200}")
 _KEYS = frozenset(FrontMatter.model_fields) | frozenset(Settings.model_fields)
 
 
@@ -59,7 +60,9 @@ class Spec:
     @property
     def text_hash(self) -> str:
         """Blind to encoding, line ends, trailing spaces and front matter."""
-        lines = unicodedata.normalize("NFC", self.text).split("\n")
+        # Sorting a run of combining marks takes quadratic time, so very long ones are broken up.
+        text = _MARKS.sub("\\g<0>\u034f", self.text)
+        lines = unicodedata.normalize("NFC", text).split("\n")
         normal = "\n".join(line.rstrip() for line in lines)
         return "sha256:" + hashlib.sha256(normal.encode()).hexdigest()
 

@@ -87,4 +87,7 @@ def _explain(model: type[BaseModel], detail: ErrorDetails, locate: Locate) -> st
         cause = next(
             (text for start, text in _REMEDIES.items() if kind.startswith(start)), fallback
         )
-    return f'{where}: {key} "{one_line(str(detail["input"]), 60)}" {cause}'
+    try:
+        return f'{where}: {key} "{one_line(str(detail["input"]), 60)}" {cause}'
+    except ValueError:  # Python will not write out a number of thousands of digits
+        return f"{where}: {key} holds a number that is too long; put it in quotes"
