@@ -25,7 +25,7 @@ from mdtest.specs.settings import Settings
 
 _SOCKET = "/var/run/docker.sock"
 _CLOSING_SECONDS = 120
-_RESTART_SECONDS = 30
+_RESTART_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -68,13 +68,14 @@ class DockerBackend:
 
     def open(self, request: Request) -> Sandbox:
         connected = self._connect()
+        if connected.containers.engine.in_doubt:
+            self._await_engine()
         try:
             parts = self._take_spare(request) or self._assemble(request)
         except SandboxError as error:
-            if error.passing:
-                self._await_engine()
-            raise
-        self._gone = False
+            if not (error.passing and self._await_engine()):
+                raise
+            parts = self._assemble(request)
         self._prepare_spare(request)
         return DockerSandbox(
             self._context,
@@ -119,18 +120,21 @@ class DockerBackend:
         self._connected = _Connected(containers, supply, workspaces)
         return self._connected
 
-    def _await_engine(self) -> None:
-        """Give a restarting engine time to come back, so that retries are not spent at once."""
-        api = self._connect().containers.engine.api
+    def _await_engine(self) -> bool:
+        """Wait for a restarting engine, so that no retry is spent on it. Whether it was away."""
+        engine, was_away = self._connect().containers.engine, False
         deadline = time.monotonic() + _RESTART_SECONDS
-        while not self._gone:
-            with suppress(Exception):
-                api.ping()
-                return
+        while not engine.answers():
+            was_away = True
+            if self._gone or time.monotonic() > deadline:
+                self._gone = True
+                raise SandboxError(
+                    "the Docker engine went away and has not come back; start it again"
+                )
             if self._context.stop.wait(0.25):
                 raise StoppedError
-            self._gone = self._gone or time.monotonic() > deadline
-        raise SandboxError("the Docker engine went away and has not come back; start it again")
+        self._gone = False
+        return was_away
 
     def _assemble(self, request: Request) -> Parts:
         connected = self._connect()

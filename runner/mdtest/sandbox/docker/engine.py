@@ -69,6 +69,8 @@ class Engine:
                 else "start Docker (https://docs.docker.com/get-docker/), or set DOCKER_HOST"
             )
             raise SandboxError(f"no Docker engine at {self.address} ({cause}); {remedy}") from None
+        self.in_doubt = False
+        """Whether a sandbox has been lost since the engine last answered."""
         self.api: Any = client.api
         self.api.timeout = _CALL_SECONDS
         if self.address.startswith("unix:"):
@@ -83,6 +85,16 @@ class Engine:
     @property
     def is_desktop(self) -> bool:
         return "Docker Desktop" in self.info.get("OperatingSystem", "")
+
+    def answers(self) -> bool:
+        """On a new connection: an engine that is shutting down still serves its old ones."""
+        try:
+            Engine().close()
+        except SandboxError:
+            self.in_doubt = True
+        else:
+            self.in_doubt = False
+        return not self.in_doubt
 
     def attach(self, container: str) -> "Connection":
         """Attach before starting, so that no output is lost."""

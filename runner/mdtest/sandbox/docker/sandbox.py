@@ -7,6 +7,7 @@ from contextlib import suppress
 from mdtest.errors import MdtestError, SandboxError
 from mdtest.events import Notice
 from mdtest.sandbox import shell
+from mdtest.sandbox.channel import Channel
 from mdtest.sandbox.container import ContainerSandbox
 from mdtest.sandbox.docker.containers import Container, Containers
 from mdtest.sandbox.docker.links import Links
@@ -41,16 +42,7 @@ class DockerSandbox(ContainerSandbox):
         workspaces: Workspaces,
         later: Callable[[Callable[[], None]], None],
     ) -> None:
-        inside = shell.Shell(
-            lambda: containers.engine.execute(parts.container.name, shell.COMMAND)[1],
-            lambda: SandboxError(
-                "the sandbox's container ended or the engine went away; check that Docker is "
-                "running, and that `memory` and `pids` are high enough",
-                passing=True,
-            ),
-            str(context.project.workdir),
-            context.stop,
-        )
+        inside = shell.Shell(self._connect, self._lost, str(context.project.workdir), context.stop)
         view = parts.view
         super().__init__(context, inside, view.keeper, view.name, layered=view.method == "overlay")
         self._label, self._parts, self._containers = label, parts, containers
@@ -94,6 +86,21 @@ class DockerSandbox(ContainerSandbox):
             self._later(lambda: self._parts.remove(self._containers))
         if self._links:
             self._links.remove()
+
+    def _connect(self) -> Channel:
+        try:
+            return self._containers.engine.execute(self._parts.container.name, shell.COMMAND)[1]
+        except SandboxError:
+            self._containers.engine.in_doubt = True
+            raise
+
+    def _lost(self) -> SandboxError:
+        self._containers.engine.in_doubt = True
+        return SandboxError(
+            "the sandbox's container ended or the engine went away; check that Docker is "
+            "running, and that `memory` and `pids` are high enough",
+            passing=True,
+        )
 
     def _say_how_to_enter(self) -> None:
         name, services = self._parts.container.name, self._parts.services
