@@ -67,6 +67,18 @@ def test_an_eviction_is_an_error_that_may_pass(start, namespace):
         sandbox.mark()
 
 
+def test_a_sweep_spares_another_machines_pod_until_it_is_long_overdue(start, namespace):
+    run = start()
+    run.open(workspace="empty")
+    pod = f"pods/{only_pod(namespace)}"
+    namespace.call("PATCH", pod, {"metadata": {"annotations": {"mdtest.process": "far 1 1"}}})
+
+    assert sweep(run.project, kept_too=True) == 0
+    namespace.call("PATCH", pod, {"spec": {"activeDeadlineSeconds": 1}})
+    assert wait_until(lambda: sweep(run.project, kept_too=False)) == 1
+    assert namespace.pods() == []
+
+
 def test_a_pod_that_fits_no_node_is_an_error_with_the_schedulers_reason(start, namespace):
     run = start(memory="90000g")
 

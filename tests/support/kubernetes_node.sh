@@ -7,7 +7,9 @@ state=$1 ip=10.99.0.1 cgroup=${1##*/}
 cd "$state"
 
 configure() {
-  local token plugins
+  local token plugins images=$state/containerd
+  # Where there is memory to spare, images are much quicker to import and to remove in it.
+  (($(awk '/^MemAvailable/ {print $2}' /proc/meminfo) < 8000000)) || images=/run/images
   plugins=$(dirname "$(command -v kubelet)")/../lib/cni
   openssl req -x509 -newkey rsa:2048 -nodes -days 30 -subj /CN=mdtest-test \
     -addext "subjectAltName=IP:127.0.0.1,IP:$ip" -keyout key.pem -out cert.pem 2>/dev/null
@@ -23,7 +25,7 @@ contexts: [{name: t, context: {cluster: t, user: t}}]
 END
   cat >containerd.toml <<END
 version = 2
-root = "$state/containerd"
+root = "$images"
 state = "/run/containerd"
 grpc.address = "$state/containerd.sock"
 disabled_plugins = ["io.containerd.internal.v1.opt"]

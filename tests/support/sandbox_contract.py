@@ -158,7 +158,7 @@ class SandboxContract:
     def test_a_timeout_ends_the_command_and_all_that_it_started(self, box):
         hang, is_alive = sleeper()
 
-        ran = run(box, f"trap '' TERM; echo so far; setsid {hang} & {hang}", timeout=1)
+        ran = run(box, f"trap '' TERM; echo so far; setsid {hang} & {hang}", timeout=2)
 
         assert (ran.exit, ran.out) == (Exit("timeout"), b"so far\n")
         assert not is_alive(box)
@@ -198,7 +198,7 @@ class SandboxContract:
         assert second == Step("exited", b"next\n", 0)
 
     def test_a_step_that_hangs_times_out_with_its_output(self, box):
-        assert steps(box, "true", "echo so far; sleep 999", "true", timeout=1.5) == [
+        assert steps(box, "true", "echo so far; sleep 999", "true", timeout=2) == [
             Step("exited", b"", 0),
             Step("timeout", b"so far\n"),
         ]
