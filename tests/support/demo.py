@@ -37,9 +37,11 @@ def act(workdir, env, *flags):
     started = time.monotonic()
     process = subprocess.Popen(command, cwd=workdir, env=env)
     # Ctrl-C reaches mdtest too, which needs the model's network until it has cleaned up.
-    previous = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    on_interrupt = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    on_terminate = signal.signal(signal.SIGTERM, lambda *_: process.terminate())
     code = process.wait()
-    signal.signal(signal.SIGINT, previous)
+    signal.signal(signal.SIGINT, on_interrupt)
+    signal.signal(signal.SIGTERM, on_terminate)
     if code:
         say(f"The demo failed: mdtest ended with exit status {code}.")
         sys.exit(code)
