@@ -16,6 +16,7 @@ import urllib3
 from docker.context.api import ContextAPI
 from docker.context.config import get_current_context_name
 from docker.errors import APIError, DockerException
+from docker.utils import version_gte
 
 from mdtest.errors import SandboxError
 from mdtest.sandbox.channel import POLL_SECONDS
@@ -95,6 +96,11 @@ class Engine:
         else:
             self.in_doubt = False
         return not self.in_doubt
+
+    @property
+    def has_subpaths(self) -> bool:
+        """Whether it can mount one folder of a volume, as Docker 26 and later can."""
+        return version_gte(self.api.api_version, "1.45")
 
     def attach(self, container: str) -> "Connection":
         """Attach before starting, so that no output is lost."""

@@ -45,7 +45,7 @@ class Workspaces:
         self._workdir = str(context.project.workdir)
         self._lock = threading.Lock()
         self._running: tuple[Container, Keeper] | None = None
-        self._scratch = self._lower = ""
+        self._volume = self._scratch = self._lower = ""
         self._prepared: set[str] = set()
         self._based = False
         self._sees_workdir = False
@@ -96,6 +96,10 @@ class Workspaces:
             self._containers.end(self._running[0])
 
     def _mount(self, target: str, folder: str, lowers: list[str]) -> Mount:
+        if not lowers and self._containers.engine.has_subpaths:
+            # Docker Desktop may take a device's path for one on the user's machine.
+            inside = {"NoCopy": True, "Subpath": os.path.relpath(folder, self._scratch)}
+            return volume(self._volume, target) | {"VolumeOptions": inside}
         if not lowers:
             return self._containers.mounted(target, kind="none", device=folder, options="bind")
         # userxattr lets the keeper see replaced folders with no privilege; volatile skips syncs.
@@ -122,10 +126,10 @@ class Workspaces:
         self.close()
         self._running = None
         image = self._keeper_image()
-        scratch, self._scratch = self._containers.new_volume("scratch")
+        self._volume, self._scratch = self._containers.new_volume("scratch")
         self.no_overlay = self.no_overlay or self._obstacle()
         with _nonce(self._context) as nonce:
-            container = self._start_keeper(image, volume(scratch, "/scratch"))
+            container = self._start_keeper(image, volume(self._volume, "/scratch"))
             keeper = Keeper(container.connection, self._context.stop)
             self._running = container, keeper
             try:
