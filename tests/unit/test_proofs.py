@@ -1,9 +1,11 @@
 """Judge once, replay free: the life of a proof."""
 
 import json
+import shutil
 
 import pytest
 
+from support.machine import REPOSITORY
 from support.recording import Turn, api_error, fails, passes
 
 PROOF = "specs/__proofs__/a.md"
@@ -290,3 +292,11 @@ def test_each_heading_is_a_named_check(desk):
         ("Never reached", "skipped"),
     ]
     assert "$ hang" in json.dumps(end["result"]["checks"][2])
+
+
+def test_a_proof_of_the_first_format_still_replays(desk):
+    shutil.copytree(REPOSITORY / "tests/fixtures/formats/v1/project", desk.path, dirs_exist_ok=True)
+    result = desk.run("--replay-only").expect(0).result
+    assert [check["status"] for check in result["checks"]] == ["passed", "passed"]
+    desk.write("app.txt", "howdy\n")
+    desk.run("--replay-only").expect(1)

@@ -186,9 +186,8 @@ class Workspaces:
             return "Docker Desktop cannot overlay it"
         if re.search("rootless|userns", " ".join(engine.info.get("SecurityOptions") or ())):
             return "a rootless or remapped engine cannot overlay it"
-        hidden = tuple(f"{path}/" for path in self._context.tree().hidden)
         for inner in _mounts_below(self._workdir):
-            if not f"{inner}/".startswith(hidden):
+            if not any(f"{inner}/".startswith(f"{path}/") for path in self._context.tree().hidden):
                 return f"an overlay would not show what is mounted at {inner}"
         return None
 
