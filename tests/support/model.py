@@ -70,9 +70,10 @@ class ScriptedModel:
 
 
 @contextlib.contextmanager
-def scripted_model(client):
+def scripted_model(client, image=None):
+    """`image` is any with python3, for an engine that cannot build one."""
     _sweep_orphans(client)
-    image = engine.python_image(client)
+    image = image or engine.python_image(client)
     name = f"mdtest-test-{uuid.uuid4().hex[:12]}"
     labels = {_OWNER_LABEL: str(os.getpid()), name: ""}
     with tempfile.TemporaryDirectory(prefix="mdtest-model-") as scratch:

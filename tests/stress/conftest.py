@@ -1,0 +1,54 @@
+"""Load and injected faults, on an engine of the tests' own. MDTEST_STRESS=full for full sizes."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+import tempfile
+
+import pytest
+
+from support.machine import program, unavailable
+from support.model import ModelClient, scripted_model
+from support.project import Project
+from support.stress import LIGHT_AGENT, OwnEngine
+
+
+@pytest.fixture(scope="session")
+def own_engine(engine, default_image):
+    if os.getuid() != 0:
+        unavailable("the stress tests start an engine of their own, which only root can")
+    program("docker")
+    if not shutil.which("dockerd", path=f"{os.environ['PATH']}:/usr/sbin"):
+        unavailable("the stress tests start an engine of their own, and there is no dockerd")
+    # Not in /tmp, which is often held in memory.
+    folder = tempfile.mkdtemp(prefix="mdtest-stress-", dir="/var/tmp")
+    with contextlib.ExitStack() as stack:
+        stack.callback(subprocess.run, ["rm", "-rf", "--one-file-system", folder])
+        own = OwnEngine(folder)
+        stack.callback(own.stop)
+        own.load(default_image)
+        yield own
+
+
+@pytest.fixture
+def make_project(tmp_path, own_engine, default_image):
+    """Makes the test's one project. `gained()` is all that is new on the engine since then."""
+
+    def make(agent="light"):
+        root = tmp_path.resolve()
+        model = ModelClient("none", root, "unused")
+        if agent != "light":
+            model = stack.enter_context(scripted_model(own_engine.client, default_image)).client()
+        project = Project(root / "project", root, own_engine.client, model)
+        stack.callback(project.close)
+        project.env["DOCKER_HOST"] = own_engine.address
+        project.write("agent.sh", LIGHT_AGENT)
+        light = ["[agents.light]", "command = ['bash', 'agent.sh']", "protocol = 1"]
+        project.settings(f'agent = "{agent}"', *light)
+        before = own_engine.things()
+        project.gained = lambda: own_engine.things() - before
+        return project
+
+    with contextlib.ExitStack() as stack:
+        yield make

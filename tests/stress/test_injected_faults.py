@@ -1,0 +1,131 @@
+"""The runner, its engine, its disk or its reader goes away in the middle of a run."""
+
+import errno
+import random
+import signal
+import subprocess
+import time
+
+import pytest
+
+from support.machine import unavailable
+from support.stress import (
+    PATIENCE,
+    assert_complete,
+    assert_honest,
+    assert_reported,
+    assert_resumes,
+    finished,
+    mixed_suite,
+    rebuilt_report,
+    size,
+)
+
+pytestmark = pytest.mark.timeout(2 * PATIENCE)
+
+
+def await_moment(running, verdicts, seed):
+    """A seeded time after so many verdicts, which falls mid-run on slow and fast machines alike."""
+    running.wait_until(lambda: running.folder and len(finished(running.folder)) >= verdicts, 200)
+    time.sleep(random.Random(seed).uniform(0, 0.5))
+
+
+@pytest.mark.parametrize("seed", size([0, 2, 5], range(20)))
+def test_after_kill_9_at_any_moment_resume_loses_and_leaves_nothing(
+    make_project, default_image, seed
+):
+    project = make_project("claude-code" if seed % 4 == 1 else "light")
+    expected = mixed_suite(project, 6, default_image)
+    running = project.start_run("-j", 3)
+
+    await_moment(running, seed % 7, seed)
+    running.signal(signal.SIGKILL)
+    killed = running.wait().folder
+
+    assert_resumes(project, killed, expected)
+    assert project.gained() == set()
+    if finished(killed):
+        assert_honest(rebuilt_report(project, killed), killed, expected)
+
+
+@pytest.mark.parametrize("how", ["stopped", "killed"])
+@pytest.mark.parametrize("seed", range(size(1, 2)))
+def test_a_run_outlives_a_restart_of_the_engine(project, own_engine, default_image, how, seed):
+    expected = mixed_suite(project, size(8, 18), default_image)
+    running = project.start_run("--init", "echo built > built.txt", "--setup", "test -f built.txt")
+
+    await_moment(running, 1 + 7 * seed, seed)
+    try:
+        if how == "killed":
+            own_engine.kill()
+        own_engine.stop()
+    finally:
+        own_engine.start()
+    outcome = running.wait(PATIENCE)
+
+    assert_complete(outcome, expected)
+    project.run("-k", "passes").expect(0)
+    assert project.gained() == set()
+
+
+@pytest.fixture
+def small_disk(tmp_path, own_engine):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    mounted = subprocess.run(["mount", "-t", "tmpfs", "-o", "size=16m", "tmpfs", disk])
+    if mounted.returncode:
+        unavailable("a tmpfs cannot be mounted here")
+    yield disk
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+def fill(disk):
+    """Takes all the room that there is, and returns the file that has it."""
+    with open(disk / "filler", "ab", buffering=0) as file:
+        try:
+            while True:
+                file.write(bytes(2**20))
+        except OSError as error:
+            if error.errno != errno.ENOSPC:
+                raise
+    return disk / "filler"
+
+
+@pytest.mark.parametrize("seed", range(size(1, 3)))
+def test_a_full_results_disk_stops_the_run_with_its_reports_and_it_can_be_resumed(
+    project, small_disk, default_image, seed
+):
+    expected = mixed_suite(project, size(9, 24), default_image)
+    project.results_dir = small_disk / "results"
+    flags = ("--results-dir", project.results_dir)
+    running = project.start_run("-j", 2, *flags)
+
+    await_moment(running, 2 + 6 * seed, seed)
+    filler = fill(small_disk)
+    outcome = running.wait(PATIENCE)
+
+    assert outcome.code in (1, 3)
+    assert "No space left" in outcome.output
+    assert_reported(outcome, expected)
+    fill(small_disk)
+    refused = project.run("--resume", *flags)
+    assert refused.code in (2, 3), refused
+    assert "No space left" in refused.output
+    assert "Traceback" not in refused.output
+    filler.unlink()
+    assert_resumes(project, outcome.folder, expected, *flags)
+    assert project.gained() == set()
+
+
+@pytest.mark.parametrize(
+    "pipeline",
+    ['"$@" --stream 2>&1 | head -n 1', '"$@" >&- 2>&-', *size([], ['"$@" -o - | true'])],
+)
+def test_a_closed_stdout_costs_no_result(project, default_image, pipeline):
+    expected = mixed_suite(project, size(3, 12), default_image)
+    project.command = ("bash", "-c", f'{pipeline}; exit "$PIPESTATUS"', "-", *project.command)
+
+    outcome = project.start_run().wait(PATIENCE)
+
+    assert_complete(outcome, expected)
+    assert project.gained() == set()
