@@ -148,6 +148,8 @@ def test_the_sandbox_is_confined_and_only_the_agents_process_has_credentials(pro
 
     assert f"docker exec -it {kept.name} bash" in outcome.stdout
     assert kept.exec_run(["ls", "leak.txt"]).exit_code == 0
+    project.mdtest("clean").expect(0)
+    assert project.leftovers() == []
 
 
 def test_the_projects_own_instructions_and_hooks_do_not_steer_the_judge(project):

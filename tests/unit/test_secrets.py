@@ -71,6 +71,14 @@ def test_a_secret_at_any_place_in_a_long_text_is_not_left_in_half(desk, seed):
     assert b"3456789" not in written
 
 
+def test_a_key_that_the_agent_has_cut_short_is_masked_too(desk, monkeypatch):
+    key = "sk-ant-api03-" + random.Random(0).randbytes(40).hex()
+    monkeypatch.setenv("ANTHROPIC_API_KEY", key)
+    pieces = [key[start : start + 20] for start in range(len(key) - 20)] + [key[:70], key[31:]]
+    desk.spec("a", fails(" ".join([*pieces, "sk-ant-api03-exam"])))
+    assert desk.run().result["error"] == "*** " * len(pieces) + "sk-ant-api03-exam"
+
+
 def log_in(desk, monkeypatch, expires_in):
     login = {"accessToken": "access-token", "refreshToken": "refresh-token"}
     login["expiresAt"] = (time.time() + expires_in) * 1000

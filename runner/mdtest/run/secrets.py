@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from urllib.parse import quote
 
 from mdtest.agents.registry import BUILT_IN
@@ -13,6 +13,9 @@ MASK = "***"
 SHORTEST_VALUE = 8
 # Local model servers take any key, and masking one like "x" would leave nothing to read.
 SHORTEST_CREDENTIAL = 4
+SHORTEST_PIECE = 20
+# Not a URL, a path or a sentence, parts of which turn up in harmless text.
+_TOKEN = re.compile(r"[A-Za-z0-9][\w+/=.-]{19,499}")
 
 
 class Secrets:
@@ -35,22 +38,23 @@ class Secrets:
         self._forms = tuple(sorted(forms, key=len, reverse=True))
 
     def within(self, text: str) -> bool:
-        return any(form in text for form in self._forms)
+        return next(self._spans(text), None) is not None
 
     def mask(self, text: str) -> str:
         """The result is also free of lone surrogates, so it can be stored."""
         text = encodable(text)
-        found = [form for form in self._forms if form in text]
-        if len(found) < 2:
-            return text.replace(found[0], MASK) if found else text
-        # Replacing one after another would leave a part of two secrets that overlap.
-        spans = sorted(m.span() for form in found for m in re.finditer(re.escape(form), text))
         parts, end = [], 0
-        for start, stop in spans:
+        for start, stop in sorted(self._spans(text)):
             if start >= end:
                 parts += [text[end:start], MASK]
             end = max(end, stop)
         return "".join(parts) + text[end:]
+
+    def _spans(self, text: str) -> Iterator[tuple[int, int]]:
+        for form in self._forms:
+            yield from ((at, at + len(form)) for at in _places(form, text))
+            if _TOKEN.fullmatch(form):
+                yield from _pieces(form, text)
 
     def mask_bytes(self, data: bytes) -> bytes:
         """Keeps the length, so that a binary file stays readable."""
@@ -58,3 +62,29 @@ class Secrets:
             for encoding in ("utf-8", "utf-16-le"):
                 data = data.replace(raw := form.encode(encoding), b"*" * len(raw))
         return data
+
+
+def _places(part: str, text: str) -> Iterator[int]:
+    at = text.find(part)
+    while at >= 0:
+        yield at
+        at = text.find(part, at + len(part))
+
+
+def _pieces(token: str, text: str) -> Iterator[tuple[int, int]]:
+    """Long pieces of a token: agents cut their tools' output wherever their limit falls."""
+    half = SHORTEST_PIECE // 2
+    for offset in range(0, len(token) - half + 1, half):
+        for at in _places(token[offset : offset + half], text):
+            # A piece that reaches further back than this was found at an earlier offset.
+            before = _alike(token[:offset][::-1], text[max(at - half, 0) : at][::-1])
+            if before < half:
+                after = _alike(token[offset:], text[at : at + len(token)])
+                if before + after >= SHORTEST_PIECE:
+                    yield at - before, at + after
+
+
+def _alike(one: str, other: str) -> int:
+    """How many characters they start with in common."""
+    pairs = enumerate(zip(one, other, strict=False))
+    return next((index for index, (a, b) in pairs if a != b), min(len(one), len(other)))

@@ -26,4 +26,4 @@ def sweep(project: Project) -> int:
     from mdtest.sandbox.docker.engine import Engine
 
     with closing(Engine()) as engine:
-        return sweep.sweep(engine, kept_too=True)
+        return sweep.sweep(engine, kept_by=project.workdir)

@@ -74,7 +74,8 @@ class Shell:
                 while endings and data:
                     output += endings[0].feed(data)
                     if len(output) > STEP_OUTPUT_LIMIT:
-                        yield Step("flooded", bytes(output[:4096]))
+                        # Whole lines only: half a secret could not be masked.
+                        yield Step("flooded", bytes(output[:4096]).rpartition(b"\n")[0])
                         return
                     if endings[0].numbers is None:
                         break

@@ -14,6 +14,7 @@ RUN = "mdtest.run"
 SESSION = "mdtest.session"
 ROLE = "mdtest.role"
 KEPT = "mdtest.kept"
+_WORKDIR = "mdtest.workdir"
 _PROCESS = "mdtest.process"
 _STARTED = "mdtest.started"
 # A run on another machine has this long to start the keeper that shows it to be alive.
@@ -25,7 +26,7 @@ Labels = dict[str, str]
 def new_labels(run_id: str, workdir: Path, *, keep: bool) -> Labels:
     return {
         RUN: run_id,
-        "mdtest.workdir": str(workdir),
+        _WORKDIR: str(workdir),
         SESSION: os.urandom(6).hex(),
         _PROCESS: owner.this_process(),
         _STARTED: str(int(time.time())),
@@ -33,8 +34,8 @@ def new_labels(run_id: str, workdir: Path, *, keep: bool) -> Labels:
     }
 
 
-def sweep(engine: Engine, *, kept_too: bool = False) -> int:
-    """Remove what dead runs left, and spare live ones. Returns how many things were removed."""
+def sweep(engine: Engine, *, kept_by: Path | None = None) -> int:
+    """Remove what dead runs left, and what that workdir's runs kept. Returns how many things."""
     with translated("list containers"):
         keepers = engine.api.containers(all=True, filters={"label": f"{ROLE}=keeper"})
     running = {c["Labels"][SESSION] for c in keepers if c["State"] == "running"}
@@ -42,7 +43,7 @@ def sweep(engine: Engine, *, kept_too: bool = False) -> int:
     listed_at = time.time()
 
     def abandoned(labels: Labels) -> bool:
-        if labels[SESSION] in running or (KEPT in labels and not kept_too):
+        if labels[SESSION] in running or (KEPT in labels and labels[_WORKDIR] != str(kept_by)):
             return False
         if (lives := owner.lives(labels.get(_PROCESS, ""))) is not None:
             return not lives
