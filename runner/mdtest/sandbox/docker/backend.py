@@ -96,10 +96,10 @@ class DockerBackend:
             chores = list(self._chores)
         wait(chores, timeout=_CLOSING_SECONDS)
         self._connected.workspaces.close()
-        own = f"{sweep.SESSION}={containers.labels[sweep.SESSION]}"
+        own = None if self._context.keep else containers.labels[sweep.SESSION]
         try:
-            if not self._context.keep:
-                sweep.remove_all(containers.engine, own, lambda labels: True)
+            # Others' too: a run killed just before this one was still ending at the first sweep.
+            sweep.sweep(containers.engine, own=own)
         except SandboxError as error:
             message = f"{error}; `mdtest clean` removes what this run left"
             self._context.emit(Notice(level="warning", message=message))
