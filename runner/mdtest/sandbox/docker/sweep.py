@@ -34,8 +34,11 @@ def new_labels(run_id: str, workdir: Path, *, keep: bool) -> Labels:
     }
 
 
-def sweep(engine: Engine, *, kept_by: Path | None = None) -> int:
-    """Remove what dead runs left, and what that workdir's runs kept. Returns how many things."""
+def sweep(engine: Engine, *, kept_by: Path | None = None, own: str | None = None) -> int:
+    """Remove what dead runs and the session `own` left, and what that workdir's runs kept.
+
+    Returns how many things were removed.
+    """
     with translated("list containers"):
         keepers = engine.api.containers(all=True, filters={"label": f"{ROLE}=keeper"})
     running = {c["Labels"][SESSION] for c in keepers if c["State"] == "running"}
@@ -43,6 +46,8 @@ def sweep(engine: Engine, *, kept_by: Path | None = None) -> int:
     listed_at = time.time()
 
     def abandoned(labels: Labels) -> bool:
+        if labels[SESSION] == own:
+            return True
         if labels[SESSION] in running or (KEPT in labels and labels[_WORKDIR] != str(kept_by)):
             return False
         if (lives := owner.lives(labels.get(_PROCESS, ""))) is not None:
