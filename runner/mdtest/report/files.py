@@ -3,13 +3,14 @@
 import os
 import sys
 import tempfile
+import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from mdtest.errors import MdtestError, UsageError
-from mdtest.events import FileEnd, Happening, Output, Plan, Progress, RunFolder
+from mdtest.events import FileEnd, Happening, Output, PhaseStart, Plan, Progress, RunFolder
 from mdtest.files import make_folder, replacing, write_file
 from mdtest.report.fold import Run
 from mdtest.report.formats import render
@@ -66,6 +67,7 @@ class Reports:
         self._run = Run(folder)
         self._places = {name: _place(given) for name, given in _requested(outputs).items()}
         self._failures: list[str] = []
+        self._warming: threading.Thread | None = None
 
     def __call__(self, happening: Happening) -> None:
         if isinstance(happening, Output | Progress) or not (self._run.folder or self._places):
@@ -73,11 +75,17 @@ class Reports:
         self._run.add(happening)
         if isinstance(happening, Plan):
             self._remove_old_outputs()
+        elif isinstance(happening, PhaseStart) and not self._warming:
+            # Compiling the page takes longer than writing all reports, and now the engine is busy.
+            self._warming = threading.Thread(target=_warm_up, daemon=True)
+            self._warming.start()
         elif isinstance(happening, FileEnd) and self._run.folder:
             self._write_spec(self._run.folder, happening.result.slug)
 
     def finish(self) -> list[str]:
         """Write every report that can be written, and return a message for each other one."""
+        if self._warming:
+            self._warming.join()
         targets = list(self._places.items())
         if folder := self._run.folder:
             targets[:0] = [(name, str(folder.path / file)) for name, file in _IN_FOLDER.items()]
@@ -116,6 +124,13 @@ def print_report(chunks: Iterable[bytes]) -> None:
         pass
     except OSError as error:
         raise MdtestError(_failure("stdout", error)) from None
+
+
+def _warm_up() -> None:
+    with suppress(Exception):  # `finish` meets the same fault, and reports it
+        from mdtest.report import html
+
+        html.template()
 
 
 def _write(chunks: Iterable[bytes], place: str) -> None:

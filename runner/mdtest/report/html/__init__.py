@@ -3,9 +3,10 @@
 import base64
 import hashlib
 from collections.abc import Iterator
+from functools import cache
 from importlib.resources import files
 
-from jinja2 import Environment, StrictUndefined
+from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from mdtest.report import words
@@ -15,10 +16,8 @@ from mdtest.report.html.timeline import lay_out
 from mdtest.text import printable, shorten
 
 
-def render(run: Run) -> Iterator[str]:
-    def asset(name: str) -> str:
-        return files(__name__).joinpath(name).read_text(encoding="utf-8")
-
+@cache
+def template() -> Template:
     environment = Environment(
         autoescape=True,
         trim_blocks=True,
@@ -29,9 +28,13 @@ def render(run: Run) -> Iterator[str]:
         finalize=_shown,
     )
     environment.filters.update(duration=words.duration, cost=words.cost, diff=_diff, clip=shorten)
-    script = asset("page.js")
+    return environment.from_string(_asset("page.html.jinja"))
+
+
+def render(run: Run) -> Iterator[str]:
+    script = _asset("page.js")
     specs = sorted(run.specs, key=_urgency)
-    page = environment.from_string(asset("page.html.jinja")).stream(
+    page = template().stream(
         run=run,
         totals=run.totals,
         specs=specs,
@@ -40,12 +43,16 @@ def render(run: Run) -> Iterator[str]:
         timeline=lay_out(specs),
         evidence=Evidence(run.folder, specs),
         words=words,
-        style=Markup(asset("page.css")),
+        style=Markup(_asset("page.css")),
         script=Markup(script),
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
     )
     page.enable_buffering(200)
     yield from page
+
+
+def _asset(name: str) -> str:
+    return files(__name__).joinpath(name).read_text(encoding="utf-8")
 
 
 def _urgency(spec: Spec) -> tuple[bool, bool]:
