@@ -8,35 +8,23 @@ import pytest
 import mdtest.cli
 import mdtest.run.flow
 import mdtest.sandbox.backends
-from support.project import Outcome
+from support.project import Folder, Outcome
 from support.recording import RecordingBackend
 
 KEY = "sk-dummy-0123456789"
 
 
-class Desk:
+class Desk(Folder):
     def __init__(self, path, capture):
         self.path, self._capture = path, capture
         self.backend = RecordingBackend()
-
-    def write(self, name, content):
-        file = self.path / name
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content.encode() if isinstance(content, str) else content)
-        return file
-
-    def read(self, name):
-        return (self.path / name).read_text(encoding="utf-8")
 
     def settings(self, *lines):
         self.write("mdtest.toml", "\n".join([*lines, ""]))
 
     def spec(self, name, /, *turns, text="It works.", **front_matter):
         """Writes specs/NAME.md, whose agent takes these turns, and returns its path."""
-        keys = [f"{key}: {json.dumps(value)}" for key, value in front_matter.items()]
-        head = ["---", *keys, "---"] if keys else []
-        path = f"specs/{name}.md"
-        self.write(path, "\n".join([*head, f"# {name}", "", text, ""]))
+        path = self.write_spec(name, [text], front_matter)
         self.backend.agent(path, *turns)
         return path
 

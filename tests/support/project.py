@@ -128,7 +128,26 @@ class Running:
         return Outcome(code, self._text("stdout"), self._text("stderr"), self.folder)
 
 
-class Project:
+class Folder:
+    path: Path
+
+    def write(self, name, content):
+        file = self.path / name
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_bytes(content.encode() if isinstance(content, str) else content)
+        return file
+
+    def read(self, name):
+        return (self.path / name).read_text(encoding="utf-8")
+
+    def write_spec(self, name, lines, front_matter):
+        keys = [f"{key}: {json.dumps(value)}" for key, value in front_matter.items()]
+        head = ["---", *keys, "---"] if keys else []
+        self.write(f"specs/{name}.md", "\n".join([*head, f"# {name}", "", *lines, ""]))
+        return f"specs/{name}.md"
+
+
+class Project(Folder):
     """A workdir whose agents talk to `model`, on the engine that `client` is connected to."""
 
     def __init__(self, path, scratch, client, model):
@@ -144,25 +163,13 @@ class Project:
         path.mkdir(parents=True, exist_ok=True)
         self.settings()
 
-    def write(self, name, content):
-        file = self.path / name
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(content.encode() if isinstance(content, str) else content)
-        return file
-
-    def read(self, name):
-        return (self.path / name).read_text(encoding="utf-8")
-
     def settings(self, *lines):
         """Writes mdtest.toml: these lines, after the model's network."""
         self.write("mdtest.toml", "\n".join([f'network = "{self.model.network}"', *lines, ""]))
 
     def spec(self, name, /, *lines, **front_matter):
         """Writes specs/NAME.md with these lines, and returns its path in the project."""
-        keys = [f"{key}: {json.dumps(value)}" for key, value in front_matter.items()]
-        head = ["---", *keys, "---"] if keys else []
-        self.write(f"specs/{name}.md", "\n".join([*head, f"# {name}", "", *lines, ""]))
-        return f"specs/{name}.md"
+        return self.write_spec(name, lines, front_matter)
 
     def git(self, *args):
         done = subprocess.run(
