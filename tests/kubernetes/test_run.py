@@ -93,6 +93,9 @@ def test_a_kept_pod_outlives_its_run_until_it_is_cleaned_away(project, namespace
     (pod,) = namespace.pods()
     assert f"exec -it {pod['metadata']['name']} -c sandbox" in " ".join(run.output.split())
     project.run("--image", "localhost/absent:1", "--kubernetes-pull-policy", "never").expect(3)
+    project.write("other/mdtest.toml", project.read("mdtest.toml"))
+    project.mdtest("clean", cwd="other").expect(0)
+    assert [each["status"]["phase"] for each in namespace.pods()] == ["Running"]
     assert len(namespace.running()) == 3
     project.mdtest("clean").expect(0)
     assert namespace.pods() == []

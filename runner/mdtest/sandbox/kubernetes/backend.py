@@ -174,7 +174,7 @@ def sweep(project: Project, *, kept_too: bool) -> int:
 
     cluster = api.Api(project.settings)
     try:
-        return pods.sweep(cluster, kept_too=kept_too)
+        return pods.sweep(cluster, kept_by=str(project.workdir) if kept_too else None)
     finally:
         cluster.close()
 

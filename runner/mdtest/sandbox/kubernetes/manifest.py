@@ -19,7 +19,8 @@ VIEW_FOLDER = f"/scratch/views/{VIEW}"
 LENT_AGENT = "/mdtest-sandbox/lent-agent"
 """Not the usual folder, where a mount would cover the image's own agent."""
 
-SESSION, KEPT, PROCESS = "mdtest.session", "mdtest.kept", "mdtest.process"
+SESSION, KEPT = "mdtest.session", "mdtest.kept"
+PROCESS, WORKDIR = "mdtest.process", "mdtest.workdir"
 STARTING_SECONDS = 600
 """The time for pulling images, which Kubernetes counts against a pod's deadline."""
 KEPT_SECONDS = 24 * 3600
@@ -133,7 +134,7 @@ def _pod(
             },
             "annotations": {
                 "mdtest.run": context.run_id,
-                "mdtest.workdir": str(context.project.workdir),
+                WORKDIR: str(context.project.workdir),
                 PROCESS: owner.this_process(),
             },
         },

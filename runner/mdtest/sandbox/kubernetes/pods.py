@@ -16,7 +16,7 @@ from mdtest.errors import MdtestError, SandboxError, StoppedError
 from mdtest.events import Notice
 from mdtest.sandbox import owner
 from mdtest.sandbox.kubernetes.api import Api, Object, RefusedError
-from mdtest.sandbox.kubernetes.manifest import KEPT, KEPT_SECONDS, PROCESS, SESSION
+from mdtest.sandbox.kubernetes.manifest import KEPT, KEPT_SECONDS, PROCESS, SESSION, WORKDIR
 from mdtest.sandbox.once import in_background, result_of
 from mdtest.sandbox.seam import Context
 from mdtest.text import one_line
@@ -40,7 +40,7 @@ class Pods:
         self._said: set[str] = set()
         self._freed_at = 0.0
         self._no_room_since: float | None = None
-        self._later(lambda: sweep(self.api, kept_too=False, spared=self.session))
+        self._later(lambda: sweep(self.api, spared=self.session))
 
     def ask(self, call: Callable[[], T]) -> T:
         """Make a blocking call, but give up on it when the run stops."""
@@ -155,17 +155,18 @@ class Pods:
         return future
 
 
-def sweep(api: Api, *, kept_too: bool, spared: str = "") -> int:
-    """Remove what dead runs left, and spare live ones. Returns how many pods were removed."""
+def sweep(api: Api, *, kept_by: str | None = None, spared: str = "") -> int:
+    """Remove what dead runs left, and what that workdir's runs kept. Returns how many pods."""
     pods = api.labelled(f"{SESSION},{SESSION}!={spared}")
-    return sum(api.delete(p["metadata"]["name"]) for p in pods if _is_abandoned(p, kept_too))
+    return sum(api.delete(p["metadata"]["name"]) for p in pods if _is_abandoned(p, kept_by))
 
 
-def _is_abandoned(pod: Object, kept_too: bool) -> bool:
+def _is_abandoned(pod: Object, kept_by: str | None) -> bool:
     facts, phase = pod["metadata"], pod["status"].get("phase")
-    lives = owner.lives(facts.get("annotations", {}).get(PROCESS, ""))
+    notes = facts.get("annotations", {})
+    lives = owner.lives(notes.get(PROCESS, ""))
     if KEPT in facts["labels"] and phase == "Running":
-        return kept_too and not lives
+        return notes.get(WORKDIR, "") == kept_by and not lives
     if lives is not None:
         return not lives
     age = time.time() - datetime.fromisoformat(facts["creationTimestamp"]).timestamp()
