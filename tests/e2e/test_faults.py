@@ -44,6 +44,13 @@ def test_with_no_engine_image_network_or_credentials_one_message_says_what_to_do
     assert project.leftovers() == []
 
 
+def test_an_engine_with_no_bridge_says_so_before_an_agent_starts(project, engine):
+    if engine.networks.list(names=["^bridge$"]):
+        pytest.skip("this engine has a bridge")
+    project.spec("a", success())
+    assert "no default bridge" in project.run("--network", "bridge").expect(3).result["error"]
+
+
 def test_a_401_stops_the_run_without_the_agents_own_retries(project):
     project.spec("a", "@http 401")
     project.spec("b", "@bash sleep 300")

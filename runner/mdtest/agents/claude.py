@@ -110,7 +110,7 @@ class _Reader(Reader):
         if message.get("subtype") != "api_retry":
             return []
         status = count(message.get("error_status")) or None
-        said = f"{status or 'no answer'} {words(message.get('error'))}".strip()
+        said = f"{status} {words(message.get('error'))}".strip() if status else "no answer"
         if status == 401:
             self.fault = api_fault(status, said, " or ".join(_KEYS))
             return [Entry(kind="error", text=self.fault.message)]

@@ -139,6 +139,13 @@ class DockerBackend:
     def _assemble(self, request: Request) -> Parts:
         connected = self._connect()
         containers, supply = connected.containers, connected.supply
+        on_bridge = self._context.project.settings.network == "bridge"
+        if request.tool and request.needs_tool and on_bridge and not containers.engine.has_bridge:
+            # The engine would start it with no network, and the agent would retry for a minute.
+            raise SandboxError(
+                "this Docker engine has no default bridge, so the agent could not reach its "
+                "model; name a network from `docker network ls` with --network"
+            )
         image = supply.image(request.image, request.tool)
         keeper_image = supply.keeper_image(request.tool)
         services = Services(self._context, containers) if request.services else None

@@ -97,6 +97,11 @@ class Engine:
             self.in_doubt = False
         return not self.in_doubt
 
+    @cached_property
+    def has_bridge(self) -> bool:
+        with translated("list networks"):
+            return any(each["Name"] == "bridge" for each in self.api.networks(names=["bridge"]))
+
     @property
     def has_subpaths(self) -> bool:
         """Whether it can mount one folder of a volume, as Docker 26 and later can."""
