@@ -68,5 +68,5 @@ def test_a_missing_extra_is_named(mdtest, command):
     code, output = mdtest(command, prelude=WITHOUT_CLIENT)
 
     assert code != 0
-    assert "pip install 'mdtest-runner[kubernetes]'" in output
+    assert "pip install '.[kubernetes]'" in output
     assert "Traceback" not in output

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _NO_CLIENT = (
     'sandbox = "kubernetes" needs the Kubernetes client; '
-    "install it with: pip install 'mdtest-runner[kubernetes]'"
+    "in your clone of mdtest, run: pip install '.[kubernetes]'"
 )
 _HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*")
 _LACKED_RIGHTS = re.compile(rb"(?i)operation not permitted|permission denied")
