@@ -3,7 +3,6 @@
 import contextlib
 import os
 import shutil
-import subprocess
 import tempfile
 
 import pytest
@@ -23,10 +22,7 @@ def own_engine(engine, default_image):
         unavailable("the stress tests start an engine of their own, and there is no dockerd")
     # Not in /tmp, which is often held in memory.
     folder = tempfile.mkdtemp(prefix="mdtest-stress-", dir="/var/tmp")
-    with contextlib.ExitStack() as stack:
-        stack.callback(subprocess.run, ["rm", "-rf", "--one-file-system", folder])
-        own = OwnEngine(folder)
-        stack.callback(own.stop)
+    with contextlib.closing(OwnEngine(folder)) as own:
         own.load(default_image)
         yield own
 

@@ -1,11 +1,13 @@
 """Suites whose right outcome is known, and what must be true of a run whatever befell it."""
 
+import contextlib
 import json
 import os
 import select
 import signal
 import subprocess
 import xml.etree.ElementTree as ElementTree
+from pathlib import Path
 
 import docker
 
@@ -126,6 +128,19 @@ class OwnEngine:
         signal.pidfd_send_signal(process, signal.SIGKILL)
         select.select([process], [], [], 60)
         os.close(process)
+
+    def close(self):
+        """Removes the engine, with the helpers and mounts that killing it left."""
+        self.stop()
+        runtime = os.path.dirname(self.address.removeprefix("unix://"))
+        helpers = subprocess.run(["pgrep", "-f", f"{runtime}/"], capture_output=True).stdout
+        for pid in helpers.split():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+        for line in reversed(Path("/proc/mounts").read_text().splitlines()):
+            if (point := line.split()[1]).startswith((f"{self._folder}/", f"{runtime}/")):
+                subprocess.run(["umount", "--lazy", point])
+        subprocess.run(["rm", "-rf", "--one-file-system", self._folder, runtime], check=True)
 
     def load(self, image):
         """Copies an image from the main engine."""
