@@ -95,20 +95,19 @@ class Rig:
         login = agent.login(project.env, {}, session=False).variables
         own_argv, needs = agent.command(None, None, login)
         variables = {**login, **needs, "HOME": "/tmp"}
+        folder = Path(tempfile.mkdtemp(dir=self._scratch))  # its own, since several may run at once
         took, _ = self.seconds(
             project,
             *("docker", "run", "--rm", "--interactive", "--network", project.model.network),
             *("--user", f"{os.getuid()}:{os.getgid()}"),
-            *("--volume", f"{project.path}:{project.path}", "--workdir", project.path),
+            *("--volume", f"{folder}:{project.path}", "--workdir", project.path),
             *(f"--env={name}={value}" for name, value in variables.items()),
             self.image,
             *(argv or own_argv),
             stdin=prompt,
         )
-        status = project.path / ".test-status.json"
+        status = folder / ".test-status.json"
         require(status.exists() and "success" in status.read_text(), "a bare agent did not pass")
-        status.unlink()
-        (project.path / ".test-proof.md").unlink(missing_ok=True)
         return took
 
     def bare_container(self, project: Project) -> float:

@@ -1,7 +1,9 @@
 """The comparisons. Each prepares its projects, warms both sides, and returns how to measure."""
 
 import sys
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from rig import MDTEST, Rig, require
@@ -59,10 +61,19 @@ def parallel(rig: Rig) -> Comparison:
     )
     work.measure()
     prompts = rig.prompts(project)
+
+    def bare_at_once() -> float:
+        began = time.perf_counter()
+        with ThreadPoolExecutor(count) as threads:
+            list(threads.map(lambda prompt: rig.bare_agent(project, prompt), prompts))
+        return time.perf_counter() - began
+
+    # What the machine allows any runner.
+    ceiling = Work(f"for comparison, those {count} bare runs at once", bare_at_once, 4, True)
     return Comparison(
         "the same bare runs, one after another",
         lambda: sum(rig.bare_agent(project, prompt) for prompt in prompts),
-        [work],
+        [work, ceiling],
         rounds=3,
     )
 

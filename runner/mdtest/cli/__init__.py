@@ -1,10 +1,22 @@
 """Arguments in, exit code out. One module a command, with its heavy imports inside it."""
 
+import gc
 import sys
 
 
 def main(arguments: list[str] | None = None) -> int:
-    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments is not None:
+        return _dispatch(arguments)
+    # In a process of its own, most objects are modules and specs that live until it ends.
+    # Searching them for garbage, again and again and once more at the exit, finds none.
+    gc.set_threshold(20_000)
+    try:
+        return _dispatch(sys.argv[1:])
+    finally:
+        gc.freeze()
+
+
+def _dispatch(arguments: list[str]) -> int:
     if arguments[:1] == ["select"]:
         from mdtest.cli.quick import quick_select
 
