@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Literal
 
 import click
 
+from mdtest.cli.common import Command
 from mdtest.errors import UsageError
 from mdtest.text import plural
 
@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from mdtest.plan.suite import Suite
     from mdtest.run.resume import Finished
     from mdtest.specs.project import Project
-
-Command = TypeVar("Command", bound=Callable[..., Any])
 
 _OPTIONS = (
     click.option("--since", metavar="REF", help="Only specs that the changes since REF affect."),

@@ -23,7 +23,7 @@ from mdtest.run.ending import Ending, Story
 from mdtest.run.environment import declared, in_ci, sandbox_environment
 from mdtest.run.memory import Recall
 from mdtest.run.resume import Finished, carry, may_carry
-from mdtest.run.retry import RetryPolicy, Setback
+from mdtest.run.retry import RetryPolicy, Setback, count_failures
 from mdtest.run.sandboxes import request_for
 from mdtest.run.state import Run
 from mdtest.specs.spec import Spec
@@ -117,8 +117,7 @@ class Flow:
             if delay is None or run.halt.now.wait(delay):
                 break
             story.replays |= ending.setback == "failure"
-        failures = setbacks[:-1].count("failure") + max(setbacks[:-1].count("proof") - 1, 0)
-        flaky = ending.status == "success" and failures > 0
+        flaky = ending.status == "success" and count_failures(setbacks[:-1]) > 0
         return self._result(self._settle(ending, flaky), attempt, flaky)
 
     def _environment(self) -> dict[str, str]:

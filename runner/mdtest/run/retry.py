@@ -10,6 +10,11 @@ Setback = Literal["fault", "failure", "proof", "final"]
 something that no further attempt could change."""
 
 
+def count_failures(setbacks: Sequence[Setback]) -> int:
+    """Those that cost a retry and make a later pass flaky: not the first proof to fall short."""
+    return setbacks.count("failure") + max(setbacks.count("proof") - 1, 0)
+
+
 @dataclass(frozen=True)
 class RetryPolicy:
     seed: str
@@ -27,8 +32,7 @@ class RetryPolicy:
             return self._backoff(setbacks.count("fault"), self.faults, "fault")
         if last == "proof" and setbacks.count("proof") == 1:
             return 0.0  # one fresh attempt, shown the mismatch, costs no retry
-        spent = setbacks.count("failure") + max(setbacks.count("proof") - 1, 0)
-        return self._backoff(spent, self.failures, "failure")
+        return self._backoff(count_failures(setbacks), self.failures, "failure")
 
     def _backoff(self, nth: int, allowed: int, kind: str) -> float | None:
         if nth > allowed:

@@ -1,5 +1,6 @@
 """The one model of settings. A field's description is its help text and its schema's."""
 
+import shlex
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
@@ -35,6 +36,17 @@ class Service(Table):
     ready: Text | tuple[Text, ...] | None = Field(
         default=None, description="Run in the service until it succeeds; a string runs in sh."
     )
+
+    @property
+    def command_argv(self) -> tuple[str, ...] | None:
+        return tuple(shlex.split(self.command)) if isinstance(self.command, str) else self.command
+
+    @property
+    def ready_argv(self) -> tuple[str, ...]:
+        """Empty if there is nothing to wait for."""
+        if not self.ready:
+            return ()
+        return ("sh", "-c", self.ready) if isinstance(self.ready, str) else self.ready
 
 
 class AgentDefinition(Table):

@@ -1,6 +1,5 @@
 """One attempt's services, on a network of their own."""
 
-import shlex
 import threading
 import time
 from collections.abc import Mapping
@@ -66,7 +65,6 @@ class Services:
     def _start_one(
         self, name: str, service: Service, image: str, host: dict[str, object]
     ) -> Container:
-        words = service.command
         try:
             container = self._containers.start(
                 "service",
@@ -76,7 +74,7 @@ class Services:
                 host=host,
                 OpenStdin=False,
                 AttachStdin=False,
-                Cmd=shlex.split(words) if isinstance(words, str) else words,
+                Cmd=service.command_argv,
                 Env=[f"{key}={value}" for key, value in service.env.items()],
                 NetworkingConfig={"EndpointsConfig": {self.network: {"Aliases": [name]}}},
             )
@@ -102,7 +100,7 @@ class Services:
         # Without a `ready` command, one that fails at once should still be named as the cause.
         self._readers[name].join(0 if service.ready else 0.3)
         while self._readers[name].is_alive():
-            if not service.ready or self._is_ready(container, service.ready, deadline):
+            if not service.ready or self._is_ready(container, service.ready_argv, deadline):
                 return
             if time.monotonic() > deadline:
                 raise self._failed(name, f"was not ready after {seconds:g} s")
@@ -113,8 +111,7 @@ class Services:
             self._api.ping()  # its output also ends when the engine goes away
         raise self._failed(name, "ended before it was ready")
 
-    def _is_ready(self, container: Container, ready: str | tuple[str, ...], until: float) -> bool:
-        argv = ("sh", "-c", ready) if isinstance(ready, str) else ready
+    def _is_ready(self, container: Container, argv: tuple[str, ...], until: float) -> bool:
         try:
             made, connection = self._containers.engine.execute(container.name, argv)
             with closing(connection), suppress(EOFError):

@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from collections.abc import Collection, Iterable
 from typing import Any
 
@@ -158,16 +157,15 @@ def _pod(
 def _service(name: str, service: Service, settings: Settings, demoted: bool) -> dict[str, object]:
     """A sidecar starts once the one before it is ready, and ends when the sandbox does."""
     user = {"runAsUser": SERVICE_USER, "runAsGroup": SERVICE_USER, "runAsNonRoot": True}
-    words, ready = service.command or (), service.ready
     container = _container(name, service.image, settings, user if demoted else {}) | {
         "restartPolicy": "Always",
-        "args": _literal(shlex.split(words) if isinstance(words, str) else words),
+        "args": _literal(service.command_argv or ()),
         "env": _variables(service.env.items()),
         "resources": _resources(settings.cpus, settings.memory, 32),
     }
-    if ready:
+    if service.ready:
         container["startupProbe"] = {
-            "exec": {"command": _literal(("sh", "-c", ready) if isinstance(ready, str) else ready)},
+            "exec": {"command": _literal(service.ready_argv)},
             "periodSeconds": 1,
             "timeoutSeconds": STARTING_SECONDS,
             "failureThreshold": STARTING_SECONDS,  # the runner gives up first
