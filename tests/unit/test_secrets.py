@@ -1,11 +1,16 @@
 """Credentials reach the agent alone, and no secret is printed or stored."""
 
+import html
 import json
 import random
+import re
+import shlex
 import time
+from urllib.parse import quote, quote_plus
 
 import pytest
 
+from mdtest.events import Notice, Progress
 from support.desk import KEY
 from support.recording import Turn, fails, passes
 
@@ -77,6 +82,82 @@ def test_a_key_that_the_agent_has_cut_short_is_masked_too(desk, monkeypatch):
     pieces = [key[start : start + 20] for start in range(len(key) - 20)] + [key[:70], key[31:]]
     desk.spec("a", fails(" ".join([*pieces, "sk-ant-api03-exam"])))
     assert desk.run().result["error"] == "*** " * len(pieces) + "sk-ant-api03-exam"
+
+
+@pytest.mark.parametrize(
+    "escape",
+    [
+        quote,
+        quote_plus,
+        lambda text: quote(text, safe="'").lower(),
+        json.dumps,
+        lambda text: json.dumps(json.dumps(text, ensure_ascii=False)),
+        lambda text: json.dumps(text).replace("/", "\\/").replace("+", "\\u002B"),
+        re.escape,
+        shlex.quote,
+        repr,
+        html.escape,
+    ],
+)
+def test_an_escaped_secret_is_masked_and_keeps_a_proof_from_being_stored(desk, monkeypatch, escape):
+    secret = """opening/a+b c&d'e"f\\é😀.closing"""
+    monkeypatch.setenv("TOKEN", secret)
+    desk.write("a.txt", "a\n")
+    leak = escape(secret)
+    desk.spec("a", passes("$ cat a.txt", "a", f"$ put out.log {leak}", says=leak))
+    outcome = desk.run("--pass-env", "TOKEN", "--artifacts", "*.log", "--stream").expect(0)
+    assert "was not stored" in outcome.stdout
+    assert list(outcome.folder.rglob("out.log"))
+    assert b".closing" not in everything_written(desk, outcome)
+
+
+def test_a_piece_of_a_key_is_masked_in_an_artifact_of_the_same_length(desk, monkeypatch):
+    key = "sk-ant-api03-" + random.Random(0).randbytes(40).hex()
+    monkeypatch.setenv("ANTHROPIC_API_KEY", key)
+    data = b"\xff\0" + key[:60].encode() + "é".encode() + key.encode("utf-16-le")
+    desk.spec("a", passes(meanwhile=lambda sandbox: sandbox.files.update({"dump": data})))
+    (kept,) = desk.run("--artifacts", "dump").expect(0).folder.rglob("dump")
+    assert kept.read_bytes() == b"\xff\0" + b"*" * 60 + "é".encode() + b"*" * 2 * len(key)
+
+
+def test_a_secret_that_holds_the_workdirs_path_is_not_split_by_the_placeholder(desk, monkeypatch):
+    url = f"sqlite://{desk.path}/db?key=hunter2"
+    monkeypatch.setenv("URL", url)
+    monkeypatch.setenv("CHECKOUT", str(desk.path))
+    desk.write("a.txt", "a\n")
+    desk.spec("a", passes("$ cat a.txt", "a", f"$ echo {url}", url))
+    desk.spec("b", passes("$ cat a.txt", "a", "$ printenv CHECKOUT", str(desk.path)))
+    outcome = desk.run("--pass-env", "URL,CHECKOUT").expect(0)
+    assert b"hunter2" not in everything_written(desk, outcome)
+    assert [path.name for path in desk.path.glob("specs/__proofs__/*")] == ["b.md"]
+
+
+def test_what_a_back_end_says_is_masked(desk):
+    def build(sandbox):
+        desk.backend.context.emit(Progress("Building", f"Step 2: echo {KEY}"))
+        desk.backend.context.emit(Notice(level="warning", message=f"refused {KEY}"))
+
+    desk.spec("a", passes(meanwhile=build))
+    outcome = desk.run().expect(0)
+    assert "refused ***" in outcome.output
+    assert KEY.encode() not in everything_written(desk, outcome)
+
+
+@pytest.mark.parametrize(
+    ("args", "setting"),
+    [
+        (["--pass-env", "TOKEN=hunter2,hunter2-b"], ""),
+        (["--agent-env", "sk-hunter2"], ""),
+        (["-e", "sk-hunter2"], ""),
+        ([], 'pass_env = ["TOKEN=hunter2"]'),
+        ([], 'agent_env = {TOKEN = "hunter2"}'),
+        ([], 'env = ["TOKEN=hunter2"]'),
+    ],
+)
+def test_a_value_given_in_place_of_a_variables_name_is_not_repeated(desk, args, setting):
+    desk.settings(setting)
+    desk.spec("a")
+    assert "hunter2" not in desk.run(*args).expect(2).output
 
 
 def log_in(desk, monkeypatch, expires_in):

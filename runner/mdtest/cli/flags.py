@@ -73,11 +73,8 @@ def settings_options(command: Command) -> Command:
 def take_settings(given: dict[str, Any]) -> dict[str, object]:
     """Remove the settings' flags from `given`, and return those that were used."""
     flags = {key: given.pop(key) for key in _OPTIONS}
-    for pair in flags["env"]:
-        if "=" not in pair:
-            raise UsageError(
-                f"-e {pair}: write KEY=VALUE, or pass the host's with --pass-env {pair}"
-            )
+    if any("=" not in pair for pair in flags["env"]):  # not shown, since it may be a secret
+        raise UsageError("-e lacks a `=`; write KEY=VALUE, or pass the host's with --pass-env NAME")
     flags["env"] = dict(pair.split("=", 1) for pair in flags["env"])
     for key in ("pass_env", "agent_env"):
         flags[key] = ",".join(flags[key])

@@ -65,15 +65,17 @@ def load_proof(spec: Spec, workdir: Path) -> Stored:
     return Stored("current", ProofText(document.body, document.body_line))
 
 
-def as_stored(
-    written: str, spec: Spec, workdir: str, agent: str, model: str | None
-) -> tuple[str, ProofText]:
-    """The whole file for what an agent wrote, and the part of it that is checked."""
+def with_placeholder(written: str, workdir: str) -> str:
     spellings = {workdir, re.escape(workdir), re.sub(r"([^\w/.-])", r"\\\1", workdir)}
     spellings |= {shlex.quote(workdir)[1:-1]} if "'" in workdir else set()
     paths = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
     # Not where it is only a part of another path: /app is not in /apple or /usr/app.
-    body = re.sub(rf"(?<![\w.-])(?:{paths})(?![\w-]|\.\w)", lambda _: WORKDIR, written).strip()
+    return re.sub(rf"(?<![\w.-])(?:{paths})(?![\w-]|\.\w)", lambda _: WORKDIR, written)
+
+
+def as_stored(written: str, spec: Spec, agent: str, model: str | None) -> tuple[str, ProofText]:
+    """The whole file for what an agent wrote, and the part of it that is checked."""
+    body = written.strip()
     head = [
         "---",
         f"format: {FORMAT}",

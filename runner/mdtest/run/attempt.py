@@ -10,7 +10,7 @@ from mdtest.errors import CredentialsError, SandboxError, StoppedError
 from mdtest.events import AttemptResult, ChangedFile, Check, Tokens, Trust
 from mdtest.judge.prompt import build_prompt
 from mdtest.judge.proof import PROOF_LIMIT
-from mdtest.judge.stored import ProofText, as_stored
+from mdtest.judge.stored import ProofText, as_stored, with_placeholder
 from mdtest.judge.verdict import STATUS_LIMIT, read_verdict, tampering
 from mdtest.run.agent import AgentRun
 from mdtest.run.ending import EndedError, Ending, Story, failure, no_verdict
@@ -152,7 +152,10 @@ class Attempt:
             text = decode(written.data)
         except ValueError:
             text = unix_newlines(written.data.decode(errors="replace")).replace("\0", "\ufffd")
-        content, proof = as_stored(text, self._spec, self._workdir, self._agent.name, self._model)
+        # The placeholder could split a secret, such as postgres://app:… in /app, past masking.
+        if all(secret in self._workdir for secret in self._run.secrets.within(text)):
+            text = with_placeholder(text, self._workdir)
+        content, proof = as_stored(text, self._spec, self._agent.name, self._model)
         self._run.save(self._visits.folder / "proof.md", content)
         return content, proof
 

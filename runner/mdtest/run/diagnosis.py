@@ -36,7 +36,8 @@ def diagnose(
     project: Project, backend: Backend, emit: Listener, *, prefer_session: bool
 ) -> Iterator[Finding]:
     stop, secrets = threading.Event(), Secrets(project.settings, os.environ)
-    backend.attach(Context(new_run_id(), project, cache(lambda: Tree(project)), emit, stop))
+    tree = cache(lambda: Tree(project))
+    backend.attach(Context(new_run_id(), project, tree, secrets.masking(emit), stop))
     agent = agents_of(project.settings).get(project.settings.agent)
 
     def finding(topic: str, check: Callable[[], str]) -> Finding:

@@ -205,7 +205,7 @@ class Flow:
             self._run.save(self._run.folder.path / "proofs" / self._spec.proof_path, proof)
 
     def _holds_a_secret(self, proof: str) -> bool:
-        if found := self._run.secrets.within(proof):
+        if found := bool(self._run.secrets.within(proof)):
             self._story.warnings.append(
                 "the proof was not stored, because it contains a credential or a value of "
                 "pass_env; have the spec ask for the variable to be used by name"

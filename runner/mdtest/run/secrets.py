@@ -2,10 +2,13 @@
 
 import json
 import re
+import threading
 from collections.abc import Iterable, Iterator, Mapping
-from urllib.parse import quote
+from dataclasses import replace
+from functools import cached_property
 
 from mdtest.agents.registry import BUILT_IN
+from mdtest.events import Happening, Listener, Notice, Progress
 from mdtest.specs.settings import Settings
 from mdtest.text import encodable
 
@@ -16,11 +19,13 @@ SHORTEST_CREDENTIAL = 4
 SHORTEST_PIECE = 20
 # Not a URL, a path or a sentence, parts of which turn up in harmless text.
 _TOKEN = re.compile(r"[A-Za-z0-9][\w+/=.-]{19,499}")
+_OTHER_SPELLINGS = {" ": ("+",), "'": ("'\"'\"'", "'\\''")}
 
 
 class Secrets:
     def __init__(self, settings: Settings, host: Mapping[str, str]) -> None:
-        self._forms: tuple[str, ...] = ()
+        self._known: dict[str, _Secret] = {}
+        self._adding = threading.Lock()
         own = (name for agent in settings.agents.values() for name in agent.agent_env)
         passed = (*settings.pass_env, *settings.agent_env, *own)
         credentials = (name for agent in BUILT_IN.values() for name in agent.credentials)
@@ -28,40 +33,89 @@ class Secrets:
         self.add((host.get(name, "") for name in credentials), SHORTEST_CREDENTIAL)
 
     def add(self, values: Iterable[str], shortest: int = SHORTEST_VALUE) -> None:
-        forms = set(self._forms)
+        texts = []
         for value in map(encodable, values):
             if len(value) >= shortest and value.strip():
                 # Output is handled by the line, so each line of a key file is a secret too.
                 lines = [line.strip() for line in value.splitlines()]
-                for text in (value.strip(), *(s for s in lines if len(s) >= SHORTEST_VALUE)):
-                    forms |= {text, json.dumps(text)[1:-1], quote(text, safe="")}
-        self._forms = tuple(sorted(forms, key=len, reverse=True))
+                texts += [value.strip(), *(s for s in lines if len(s) >= SHORTEST_VALUE)]
+        with self._adding:  # a new table, since other threads are reading the old one
+            self._known = {text: _Secret(text) for text in texts} | self._known
 
-    def within(self, text: str) -> bool:
-        return next(self._spans(text), None) is not None
+    def within(self, text: str) -> list[str]:
+        """The secrets in it, as it writes them."""
+        return [text[start:stop] for start, stop in self._spans(text)]
 
     def mask(self, text: str) -> str:
         """The result is also free of lone surrogates, so it can be stored."""
         text = encodable(text)
         parts, end = [], 0
-        for start, stop in sorted(self._spans(text)):
+        for start, stop in self._spans(text):
             if start >= end:
                 parts += [text[end:start], MASK]
             end = max(end, stop)
         return "".join(parts) + text[end:]
 
-    def _spans(self, text: str) -> Iterator[tuple[int, int]]:
-        for form in self._forms:
-            yield from ((at, at + len(form)) for at in _places(form, text))
-            if _TOKEN.fullmatch(form):
-                yield from _pieces(form, text)
-
     def mask_bytes(self, data: bytes) -> bytes:
         """Keeps the length, so that a binary file stays readable."""
-        for form in self._forms:
-            for encoding in ("utf-8", "utf-16-le"):
-                data = data.replace(raw := form.encode(encoding), b"*" * len(raw))
-        return data
+        masked = bytearray(data)
+        for start, stop in self._spans(data.decode("latin-1")):
+            masked[start:stop] = b"*" * (stop - start)
+        for text in sorted(self._known, key=len, reverse=True):
+            masked = masked.replace(wide := text.encode("utf-16-le"), b"*" * len(wide))
+        return bytes(masked)
+
+    def masking(self, listener: Listener) -> Listener:
+        """For a back end, whose notices and progress quote engines and builds."""
+
+        def emit(happening: Happening) -> None:
+            if isinstance(happening, Notice):
+                happening = happening.model_copy(update={"message": self.mask(happening.message)})
+            elif isinstance(happening, Progress):
+                happening = replace(happening, text=self.mask(happening.text))
+            listener(happening)
+
+        return emit
+
+    def _spans(self, text: str) -> list[tuple[int, int]]:
+        return sorted(span for secret in self._known.values() for span in secret.spans(text))
+
+
+class _Secret:
+    def __init__(self, text: str) -> None:
+        self._text = text
+        # No escaping changes letters and digits, so most texts are cleared without the pattern.
+        self._word = max(re.split("[^A-Za-z0-9]", text), key=len)
+        self._is_token = bool(_TOKEN.fullmatch(text))
+
+    def spans(self, text: str) -> Iterator[tuple[int, int]]:
+        if self._word in text:
+            yield from (found.span() for found in self._pattern.finditer(text))
+        if self._is_token:
+            yield from _pieces(self._text, text)
+
+    @cached_property
+    def _pattern(self) -> re.Pattern[str]:
+        return re.compile(re.sub(r"\\+|[^A-Za-z0-9]", lambda at: _spellings(at[0]), self._text))
+
+
+def _spellings(mark: str) -> str:
+    """A pattern for one character, or a run of backslashes, however a program escapes it.
+
+    Encoders differ on which characters they escape, so each is matched by itself.
+    """
+    if mark[0] == "\\":
+        return rf"(?:\\|%5[Cc]){{{len(mark)},{4 * len(mark)}}}"
+    units = re.findall("....", mark.encode("utf-16-be").hex())
+    escapes = (
+        "".join(f"%{byte:02x}" for byte in mark.encode()),
+        "".join(rf"\\{{1,2}}u{unit}" for unit in units),
+        r"&#?\w{2,7};",
+    )
+    in_bytes = mark.encode().decode("latin-1")
+    plain = (mark, in_bytes, json.dumps(mark)[1:-1], *_OTHER_SPELLINGS.get(mark, ()))
+    either = "|".join(map(re.escape, dict.fromkeys(plain)))
+    return rf"(?:\\{{0,4}}(?:{either})|(?i:{'|'.join(escapes)}))"
 
 
 def _places(part: str, text: str) -> Iterator[int]:

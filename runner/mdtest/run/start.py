@@ -61,7 +61,8 @@ def start_run(start: Start, more_follow: Callable[[], bool]) -> tuple[Run, Repor
         once=once,
         more_follow=more_follow,
     )
-    run.backend.attach(Context(run.id, project, tree, run.emit, halt.now, options.keep_containers))
+    emit = secrets.masking(run.emit)
+    run.backend.attach(Context(run.id, project, tree, emit, halt.now, options.keep_containers))
     run.emit(plan)
     return run, reports
 

@@ -26,6 +26,12 @@ _REMEDIES = {
     "dict": "is not a table; write its entries as names with values",
     "model": "is not a table; write its entries as names with values",
 }
+_NOT_NAMES = "takes only names of letters, digits and _; set their values where mdtest runs"
+_OF_VARIABLES = {
+    "pass_env": _NOT_NAMES,
+    "agent_env": _NOT_NAMES,
+    "env": _REMEDIES["dict"],
+}
 
 
 def plain_key(key: str) -> str:
@@ -87,6 +93,9 @@ def _explain(model: type[BaseModel], detail: ErrorDetails, locate: Locate) -> st
         cause = next(
             (text for start, text in _REMEDIES.items() if kind.startswith(start)), fallback
         )
+    # What stands there in place of a variable's name may well be a secret.
+    if len(path) != 2 and path[-1] in _OF_VARIABLES:
+        return f"{where}: {key} {_OF_VARIABLES[path[-1]]}"
     try:
         return f'{where}: {key} "{one_line(str(detail["input"]), 60)}" {cause}'
     except ValueError:  # Python will not write out a number of thousands of digits
