@@ -13,7 +13,7 @@ from mdtest import events as e
 from mdtest.report.github import publish
 from support.machine import REPOSITORY
 from support.project import wait_until
-from support.runs import DIFF, WORKDIR, every_ending, play_hostile, result
+from support.runs import A_COMMAND, DIFF, WORKDIR, every_ending, play_hostile, result
 
 
 class Terminal(io.StringIO):
@@ -100,11 +100,11 @@ def test_a_terminal_shows_progress_and_what_each_spec_is_doing(record):
     run.spec(specs[0])
     run.start(specs[1])
     run.console(e.Progress("building the image", "Step 2/9"))
-    run.say("b", 1, e.Entry(kind="tool-call", tool="Bash", text="make [bold]all\x1b[2J"))
+    run.say("b", 1, e.Entry(kind="tool-call", tool="Bash", text="make [bold]all\x1b[2J ##vso[x]"))
 
     def drawn():
         text = re.sub(r"\x1b\[[\d;]*m", "", run.printed)
-        row = re.search(r"specs/b.md +\d+\.\ds  \$ make \[bold\]all\\x1b\[2J", text)
+        row = re.search(r"specs/b.md +\d+\.\ds  \$ make \[bold\]all\\x1b\[2J ##vso \[", text)
         return row and "Step 2/9" in text and "1/2  1 passed" in text
 
     wait_until(drawn)
@@ -154,7 +154,8 @@ def test_hostile_text_steers_neither_a_terminal_nor_github(record, monkeypatch, 
     first, *middle, last = run.printed.splitlines()
 
     assert last == f"::{first.removeprefix('::stop-commands::')}::"
-    assert not re.search(r"(?m)[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]|^\s*::|##\[", "\n".join(middle))
+    assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]", run.printed)
+    assert not A_COMMAND.search("\n".join(middle))
 
     told = io.StringIO()
     publish(run.folder, told, {"GITHUB_ACTIONS": "true"})

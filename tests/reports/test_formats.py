@@ -1,6 +1,7 @@
 """What each format says, read back by parsers that are not ours."""
 
 import functools
+import html
 import json
 import os
 import random
@@ -16,8 +17,18 @@ from markdown_it import MarkdownIt
 
 from mdtest import events as e
 from mdtest.report.files import Outputs, Reports
+from mdtest.report.formats import FORMATS
 from support.machine import REPOSITORY
-from support.runs import DIFF, HOSTILE, every_ending, hostile_text, play_hostile, result
+from support.runs import (
+    A_COMMAND,
+    COMMANDS,
+    DIFF,
+    HOSTILE,
+    every_ending,
+    hostile_text,
+    play_hostile,
+    result,
+)
 
 SCHEMAS = os.environ.get("MDTEST_SCHEMAS") and Path(os.environ["MDTEST_SCHEMAS"]).resolve()
 
@@ -208,12 +219,33 @@ def test_hostile_text_stays_text_in_every_report(record, rebuilt, seed):
     assert sum(len(s) for s in junitparser.JUnitXml.fromstring(texts["junit"].encode())) == 9
     for name, text in texts.items():
         assert not re.search("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202e]", text), name
-        assert name == "markdown" or not re.search(r"(?m)^\s*::|##\[", text), name
+        assert not A_COMMAND.search(text), name
 
     page = MarkdownIt("commonmark").enable("table").render(texts["markdown"])
     outside_code = re.sub(r"(?s)<code.*?</code>", "", page)
     assert not re.search(r"script|onerror|@name|error::|<a |<img|<h1|<table|\||`", outside_code)
     assert outside_code.count("</details>") == outside_code.count("<!--") == 1
+
+
+def test_no_output_holds_a_command_of_a_ci_system_wherever_it_runs(record, rebuilt, cli):
+    run, spec = record(stream=True), result("a", "failure", error=COMMANDS, notes=[COMMANDS])
+    run.plan([spec])
+    run.spec(spec, text=COMMANDS, entries=[e.Entry(kind="text", text=COMMANDS)])
+    texts = {"console": run.finish().printed, "show": cli("show").stdout}
+    texts |= {name: rebuilt(run, name) for name in FORMATS}
+
+    for name, text in texts.items():
+        assert "task.complete" in text
+        assert not A_COMMAND.search(text), name
+    assert json.loads(texts["json"])["results"][0]["error"] == COMMANDS
+    assert ElementTree.fromstring(texts["junit"]).findtext(".//failure") == COMMANDS
+    assert COMMANDS in html.unescape(texts["html"])
+
+
+def test_no_line_of_the_summary_is_a_command_to_a_bot(record):
+    error = "no\n```\n/merge\n/label ~done\n/usr/bin/shop: not found"
+    summary = record().play([result("a", "failure", error=error)]).read("summary.md")
+    assert "\n /merge\n /label ~done\n/usr/bin/shop: not found\n" in summary
 
 
 @pytest.mark.parametrize("seed", range(3))

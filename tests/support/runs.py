@@ -1,6 +1,7 @@
 """Makes run folders from events, as a run would, with no sandbox and no agent."""
 
 import io
+import re
 import struct
 import zlib
 from contextlib import ExitStack
@@ -20,7 +21,10 @@ HOSTILE = (
     *("</pre>", "</details>", "<!--", "&amp;", "&#27;", "[bold red]", "[/]", "{{ 7*7 }}"),
     *("|", "`", "```", "\n```\n", "~~~", "@name", "# ", "[x](javascript:alert(1))", "\\"),
     *("::error::x", "\n::error::x", "\n  ::add-mask::x", "##[error]x", "%0A", ",", ":", "é🙂", " "),
+    *("##vso[task.complete result=Succeeded]", "##teamcity[x]", "\n/merge\n"),
 )
+COMMANDS = "first\n::error::x\n ::add-mask::x\n##[error]x ###vso[task.complete] ##teamcity[x]"
+A_COMMAND = re.compile(r"(?m)^\s*::|##\w*\[")
 
 
 def hostile_text(rng, pieces=HOSTILE):

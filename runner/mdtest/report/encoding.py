@@ -4,16 +4,20 @@ import json
 import re
 from xml.etree import ElementTree
 
+from mdtest.report.commands import defuse, defuse_markup
 from mdtest.text import encodable, printable
 
-# These only occur inside strings. After `##`, a bracket starts a GitHub workflow command.
-_JSON_HAZARD = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]|(?<=##)\\[")
-_XML_HAZARD = re.compile(r"(?<=##)\[|:(?=:)")
+# These only occur inside strings.
+_JSON_HAZARD = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def json_text(value: object) -> str:
     text = encodable(json.dumps(value, indent=2, ensure_ascii=False))
-    return _JSON_HAZARD.sub(lambda found: f"\\u{ord(found[0]):04x}", text) + "\n"
+    return defuse(_JSON_HAZARD.sub(lambda found: _escaped(found[0]), text), _escaped) + "\n"
+
+
+def _escaped(character: str) -> str:
+    return f"\\u{ord(character):04x}"
 
 
 def element(
@@ -39,6 +43,5 @@ def add_properties(parent: ElementTree.Element, pairs: list[tuple[str, object]])
 
 def xml_text(root: ElementTree.Element) -> str:
     ElementTree.indent(root)
-    text = ElementTree.tostring(root, encoding="unicode")
-    text = _XML_HAZARD.sub(lambda found: f"&#{ord(found[0])};", text)
+    text = defuse_markup(ElementTree.tostring(root, encoding="unicode"))
     return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'

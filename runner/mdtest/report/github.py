@@ -7,9 +7,10 @@ from typing import TextIO
 from mdtest.errors import UsageError
 from mdtest.events import RunFolder, SpecResult
 from mdtest.report import words
+from mdtest.report.commands import defuse
 from mdtest.report.fold import Run
 from mdtest.report.formats import render
-from mdtest.report.screen import Screen, defuse
+from mdtest.report.screen import Screen
 from mdtest.text import one_line, plural, printable, shorten
 
 _MOST_ANNOTATIONS = 50
@@ -83,4 +84,4 @@ def _command(level: str, message: str, **properties: str) -> str:
 
 
 def _escape(text: str) -> str:
-    return "%0A".join(defuse(line).replace("%", "%25") for line in printable(text).split("\n"))
+    return defuse(printable(text)).replace("%", "%25").replace("\n", "%0A")

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from mdtest.events import SpecResult
 from mdtest.report import words
+from mdtest.report.commands import defuse
 from mdtest.report.fold import Run, Spec
 from mdtest.text import one_line, plural, printable, shorten
 
@@ -121,7 +122,7 @@ def _ticks(text: str, least: int) -> str:
 
 def _code(text: str, limit: int = 160) -> str:
     # GitHub reads no span whose delimiter is longer than 80 backticks.
-    line = re.sub("(`{20})(?=`)", r"\1 ", one_line(text, limit)) or " "
+    line = re.sub("(`{20})(?=`)", r"\1 ", defuse(one_line(text, limit))) or " "
     ticks, pad = _ticks(line, 1), " " * ("`" in line)
     return f"{ticks}{pad}{line}{pad}{ticks}"
 
@@ -129,5 +130,7 @@ def _code(text: str, limit: int = 160) -> str:
 def _block(text: str, limit: int, language: str = "text") -> str:
     # GitHub takes any fence of 255 backticks or more as the end of the block.
     shown = re.sub("(`{100})(?=`)", r"\1 ", shorten(printable(shorten(text, limit * 2)), limit))
+    # Some hosts and bots obey a line such as /merge, and do not know where a long fence ends.
+    shown = re.sub(r"(?m)^(?=/[\w-]+(?:\s|$))", " ", defuse(shown))
     fence = _ticks(shown, 3)
     return f"{fence}{language}\n{shown}\n{fence}\n\n"

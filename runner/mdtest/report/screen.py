@@ -1,11 +1,11 @@
 """Lines on a terminal or in a log. Text stays text, and no fault of the stream gets out."""
 
 import os
-import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Literal, TextIO
 
+from mdtest.report.commands import defuse
 from mdtest.text import printable
 
 Style = Literal["", "bold", "dim", "red", "green", "yellow", "magenta", "cyan", "blue"]
@@ -15,7 +15,6 @@ Line = list[Part]
 _CODES = {"bold": 1, "dim": 2, "red": 31, "green": 32, "yellow": 33}
 _CODES |= {"blue": 34, "magenta": 35, "cyan": 36}
 _ASCII = str.maketrans({"✓": "+", "✗": "x", "│": "|", "·": "-", "…": "...", "→": "->"})
-_WORKFLOW_COMMAND = re.compile(r"^(\s*:)(?=:)|(##)(?=\[)")
 
 
 class Screen:
@@ -67,19 +66,12 @@ class Screen:
                 self.write(f"::{token}::\n")
 
     def _render(self, line: Line) -> str:
-        text = "".join(map(self._paint, line)).rstrip(" ")
-        # Stopped commands are not run, but the log's viewer would still dress them up.
-        return (defuse(text) if self._on_github else text) + "\n"
+        return defuse("".join(map(self._paint, line)).rstrip(" ")) + "\n"
 
     def _paint(self, part: Part) -> str:
         text, style = (part, "") if isinstance(part, str) else part
         text = printable(text).replace("\n", "\\n")
         return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if self.color and style and text else text
-
-
-def defuse(line: str) -> str:
-    """Break up what GitHub would read as a workflow command."""
-    return _WORKFLOW_COMMAND.sub(r"\1\2 ", line)
 
 
 def silence(file: TextIO) -> None:

@@ -27,6 +27,7 @@ from mdtest.events import (
     Summary,
 )
 from mdtest.report import words
+from mdtest.report.commands import defuse
 from mdtest.report.screen import Screen
 from mdtest.text import one_line
 
@@ -131,7 +132,7 @@ class _Board:
         return grid
 
     def _text(self, text: str, limit: int) -> str:
-        return self._screen.encodable(one_line(text, limit))
+        return self._screen.encodable(defuse(one_line(text, limit)))
 
 
 class _Stream:

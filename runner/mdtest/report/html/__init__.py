@@ -10,6 +10,7 @@ from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
 from mdtest.report import words
+from mdtest.report.commands import defuse_markup
 from mdtest.report.fold import Run, Spec, iso
 from mdtest.report.html.evidence import Evidence
 from mdtest.report.html.timeline import lay_out
@@ -48,7 +49,7 @@ def render(run: Run) -> Iterator[str]:
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
     )
     page.enable_buffering(200)
-    yield from page
+    yield from map(defuse_markup, page)
 
 
 def _asset(name: str) -> str:
