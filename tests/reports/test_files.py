@@ -174,6 +174,14 @@ def test_a_run_is_found_by_id_by_a_part_of_it_or_as_the_latest(record, cli):
     assert "the newest are day1-bbb" in cli("report", "nope").expect(2).stderr
 
 
+def test_a_latest_that_an_archive_made_a_folder_is_named_and_kept(desk):
+    desk.spec("a")
+    desk.write(".mdtest/latest/report.json", "{}")
+    refused = desk.run().expect(2)
+    assert "latest: a folder, where mdtest keeps a link" in refused.stderr
+    assert (refused.folder, desk.read(".mdtest/latest/report.json")) == (None, "{}")
+
+
 def test_show_prints_what_stream_printed(record, cli):
     run = record(stream=True).play(every_ending())
     streamed = [line for line in run.printed.splitlines() if line.startswith("specs/flaky.md │")]

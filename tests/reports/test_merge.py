@@ -1,6 +1,8 @@
 """`mdtest merge`."""
 
 import json
+import re
+from xml.etree import ElementTree
 
 import pytest
 
@@ -98,6 +100,58 @@ def test_an_input_that_was_not_ok_or_holds_nothing_is_never_green(record, merged
     assert "interrupted" in merged(interrupted.finish(exit_code=130), code=3)["problems"][0]
     empty.folder.events_file.touch()
     assert merged(empty, code=3)["incomplete"]
+
+
+def test_a_shard_whose_plan_is_unreadable_does_not_pass_for_the_whole_suite(shard, merged):
+    run = shard(1, result("a"))
+    run.folder.events_file.write_text(run.read("events.ndjson").replace('"workdir"', '"?"', 1))
+    report = merged(run, code=3)
+    assert (report["incomplete"], report["passed"]) == (True, 1)
+    assert "its log is damaged" in report["problems"][0]
+
+
+def test_runs_that_never_began_are_each_named_and_are_no_repeats(record, merged):
+    one, two = record("one"), record("two")
+    for run in (one, two):
+        run.folder.events_file.touch()
+    report = merged(record("whole").play([result("a")]), one, two, code=3)
+    named = [problem.partition(":")[0] for problem in report["problems"]]
+    assert (named, report["seed"]) == ([str(one.folder.path), str(two.folder.path)], "seed-1")
+
+
+def test_an_older_run_does_not_stand_in_for_a_latest_that_left_no_log(record, cli):
+    record(run_id="older").play([result("a")])
+    record(run_id="killed-at-once")
+    assert "no events.ndjson" in cli("merge", ".mdtest").expect(2).stderr
+    assert "killed-at-once/events.ndjson" in cli("report").expect(2).stderr
+
+
+def test_a_spec_that_ran_twice_is_two_test_cases_to_a_reader_that_goes_by_name(shard, merged, cli):
+    first = shard(1, result("a"), total=1, suite="unit")
+    merged(first, shard(1, result("a", "failure"), total=1, suite="later"), code=1)
+    cases = ElementTree.fromstring(cli("report", "--format", "junit").stdout).iter("testcase")
+    assert {c.get("name"): c.find("failure") is not None for c in cases} == {
+        "A": False,
+        "A (2)": True,
+    }
+
+
+def test_the_init_transcript_of_every_input_is_kept(shard, merged, cli):
+    runs = [shard(1, result("a", "failure", reason="setup")), shard(2, result("b"))]
+    for run, text in zip(runs, ("npm ERR", "installed"), strict=True):
+        run.say("", 0, e.Entry(kind="tool-result", text=text, phase="init"))
+    with runs[0].folder.transcript_file("", 0).open("a") as transcript:
+        transcript.write('{"torn')
+    merged(*runs, code=1)
+    assert re.search("(?s)shard 1/2.*npm ERR.*shard 2/2.*installed", cli("show").stdout)
+
+
+def test_no_output_may_replace_a_file_of_an_input(record, cli):
+    run = record().play([result("a", "failure")])
+    before = contents(run)
+    complaint = cli("merge", ".mdtest", "--junit", ".mdtest/latest/junit.xml").expect(2).stderr
+    assert "junit.xml lies inside .mdtest" in complaint
+    assert contents(run) == before
 
 
 def test_two_stages_and_an_empty_shard_merge_green(shard, merged):

@@ -23,11 +23,12 @@ def command(runs: tuple[str, ...], **given: Any) -> int:
     from mdtest.report import github
     from mdtest.report.console import open_console
     from mdtest.report.files import Reports
-    from mdtest.report.merge import merge, read_sources
+    from mdtest.report.merge import merge, read_sources, refuse_writes_inside
 
     sources = read_sources(runs)
     results = ResultsFolder(open_project(given["workdir"], given["results_dir"]).results_dir)
     outputs = take_outputs(given)
+    refuse_writes_inside(sources, [results.path, *outputs.files])
     outputs.check()
     run_id, file = new_run_id(), console_file(given)
     folder = results.run(run_id)

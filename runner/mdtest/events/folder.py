@@ -102,6 +102,11 @@ class ResultsFolder:
 
     def new_run(self, run_id: str) -> RunFolder:
         """Make a run's folder and point `latest` at it. Raises FileExistsError for a used id."""
+        if self.latest.is_dir() and not self.latest.is_symlink():  # as an archive may restore it
+            raise UsageError(
+                f"{self.latest}: a folder, where mdtest keeps a link to the latest run; "
+                "move or delete it, or name another --results-dir"
+            )
         self.prepare()
         run = self.run(run_id)
         make_folder(run.path.parent)

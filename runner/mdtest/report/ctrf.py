@@ -17,7 +17,7 @@ _STATUS = {
 
 
 def render(run: Run) -> Iterator[str]:
-    specs = run.specs_or_stand_in()
+    specs = run.cases()
     totals = Totals.of(specs)
     summary = {
         "tests": totals.specs,

@@ -39,6 +39,12 @@ class Outputs:
     def uses_stdout(self) -> bool:
         return any(given in _STDOUT_NAMES for given in _requested(self).values())
 
+    @property
+    def files(self) -> list[str]:
+        """Those that are replaced."""
+        places = (_place(given) for given in _requested(self).values() if given)
+        return [place for place in places if not _is_stream(place)]
+
     def check(self) -> None:
         """Make the folders, or raise UsageError, before a run spends anything."""
         problems = []

@@ -3,8 +3,8 @@
 import math
 import os
 from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime, timedelta
 from typing import TypeVar
 
@@ -108,6 +108,7 @@ class Run:
     def __init__(self, folder: RunFolder | None = None) -> None:
         self.folder = folder
         self.plan = Plan(workdir="")
+        self.has_plan = False
         self.summary: Summary | None = None
         self.notices: list[Notice] = []
         self.run_id = ""
@@ -133,7 +134,7 @@ class Run:
         self.seed = self.seed or event.seed
         match event:
             case Plan():
-                self.plan = event
+                self.plan, self.has_plan = event, True
                 self._named = {spec.slug: spec for spec in event.specs} | self._named
             case FileStart():
                 self._named.setdefault(event.slug, event)
@@ -193,7 +194,7 @@ class Run:
 
     @property
     def incomplete(self) -> bool:
-        return self._torn or bool(self.summary and self.summary.incomplete)
+        return not self.has_plan or self._torn or bool(self.summary and self.summary.incomplete)
 
     @property
     def _torn(self) -> bool:
@@ -213,7 +214,9 @@ class Run:
         """Why the run is not ok, beyond the specs that failed."""
         results = [spec.result for spec in self.specs]
         found = list(dict.fromkeys(n.message for n in self.notices if n.level == "error"))
-        if self._torn:
+        if not self.has_plan:  # nothing then says which specs, or which other shards, there were
+            found.append("the run is incomplete: it never began, or its log is damaged")
+        elif self._torn:
             found.append("the run is incomplete: its log ends before the run did")
         if self.summary is None:
             return found
@@ -237,9 +240,9 @@ class Run:
     def warnings(self) -> list[str]:
         return list(dict.fromkeys(n.message for n in self.notices if n.level == "warning"))
 
-    def specs_or_stand_in(self) -> list[Spec]:
+    def cases(self) -> list[Spec]:
         """For formats that know only test cases: a run that is not ok always has a red one."""
-        specs = self.specs
+        specs = list(_numbered(self.specs))
         if any(spec.result.failed for spec in specs) or not (problems := self.problems):
             return specs
         result = SpecResult(
@@ -252,6 +255,17 @@ class Run:
             error="\n".join(problems),
         )
         return [*specs, Spec(result, start=self.start, end=self.start)]
+
+
+def _numbered(specs: list[Spec]) -> Iterator[Spec]:
+    """Of two cases with one name GitLab reads only the first, which may be the one that passed."""
+    seen: Counter[str] = Counter()
+    for spec in specs:
+        result = spec.result
+        seen[result.test_file] += 1
+        if (times := seen[result.test_file]) > 1:
+            result = result.model_copy(update={"name": f"{result.name} ({times})"})
+        yield replace(spec, result=result)
 
 
 def by_category(specs: Sequence[Spec]) -> dict[str, list[Spec]]:

@@ -10,7 +10,7 @@ from mdtest.text import one_line
 
 
 def render(run: Run) -> Iterator[str]:
-    specs = run.specs_or_stand_in()
+    specs = run.cases()
     root = _counted(None, "testsuites", "mdtest", Totals.of(specs), run.duration_ms)
     problems = "\n".join(run.problems)
     for category, members in by_category(specs).items():

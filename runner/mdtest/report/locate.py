@@ -20,8 +20,8 @@ def run_at(given: str) -> RunFolder | None:
             return RunFolder(folder.path.resolve())
     if path == RunFolder(path.parent).events_file and os.path.isfile(path):
         return RunFolder(path.parent)
-    # Archives often lose the `latest` link.
-    runs = results.runs() if os.path.isdir(path) else []
+    # Archives often lose the `latest` link. While it leads somewhere, no other run is the latest.
+    runs = results.runs() if os.path.isdir(path) and not os.path.isdir(results.latest) else []
     return runs[0] if len(runs) == 1 else None
 
 
@@ -32,8 +32,10 @@ def find_run(given: str | None, results_dir: Callable[[], Path]) -> RunFolder:
     results = ResultsFolder(results_dir())
     runs = {run.path.name: run for run in results.runs()}
     if not given or given == "latest":
+        if os.path.isdir(results.latest):
+            return RunFolder(results.latest.resolve())
         if runs:
-            return run_at(str(results.path)) or runs[max(runs)]
+            return runs[max(runs)]
         raise UsageError(f"{results.path}: no run is recorded here; run `mdtest` first")
     found = [given] if given in runs else sorted(name for name in runs if given in name)
     if len(found) == 1:

@@ -2,13 +2,15 @@
 
 import os
 import shutil
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 from mdtest.errors import MdtestError, UsageError
 from mdtest.events import (
     AttemptEnd,
+    Entry,
     Event,
     FileEnd,
     FileStart,
@@ -43,6 +45,14 @@ class Source:
         shard = self.run.plan.shard
         return f"shard {shard.index}/{shard.total} ({self.given})" if shard else self.given
 
+    @property
+    def identity(self) -> object:
+        """The same for every copy of one run."""
+        plan = self.run.plan
+        if not self.run.has_plan:
+            return self.folder.path
+        return plan.run_id, plan.timestamp, plan.workdir, plan.repository, plan.shard
+
 
 @dataclass(frozen=True)
 class _Taken:
@@ -70,6 +80,16 @@ def read_sources(paths: Sequence[str]) -> list[Source]:
     return sources
 
 
+def refuse_writes_inside(sources: list[Source], paths: Iterable[str | Path]) -> None:
+    if problems := [
+        f"{path} lies inside {source.given}, which a merge only reads; name another place"
+        for path in paths
+        for source in sources
+        if Path(os.path.realpath(path)).is_relative_to(source.folder.path)
+    ]:
+        raise UsageError(*problems)
+
+
 def merge(
     sources: list[Source],
     results: ResultsFolder,
@@ -78,12 +98,7 @@ def merge(
 ) -> Summary:
     """Make the merged run's folder and log. The sources are only read."""
     folder = results.run(run_id)
-    for source in sources:
-        if folder.path.is_relative_to(source.folder.path):
-            raise UsageError(
-                f"{results.path} lies inside {source.given}; name another --results-dir"
-            )
-    seed = ",".join(sorted({source.run.seed for source in sources}))
+    seed = ",".join(sorted({source.run.seed for source in sources} - {""}))
     try:
         results.new_run(run_id)
         with create(folder.events_file) as log:
@@ -104,7 +119,7 @@ def merge(
 
 
 def _record(given: list[Source], folder: RunFolder, emit: Callable[[Event, int], None]) -> Summary:
-    sources = list({(s.run.run_id, s.run.start, s.run.plan.workdir): s for s in given}.values())
+    sources = list({source.identity: source for source in given}.values())
     start = min((source.run.start for source in sources if source.run.start), default=0)
     end = max(source.run.start + source.run.duration_ms for source in sources)
     prefixes = _prefixes(sources)
@@ -119,7 +134,7 @@ def _record(given: list[Source], folder: RunFolder, emit: Callable[[Event, int],
 
     for source, prefix in zip(sources, prefixes, strict=True):
         _copy(source, source.folder.path / "proofs", folder.path / "proofs" / _tame(prefix))
-        _copy(source, source.folder.path / "init", folder.path / "init")
+    _join_inits(sources, folder)
     for item in taken:
         _copy(
             item.source,
@@ -176,7 +191,7 @@ def _take(sources: list[Source], prefixes: list[str]) -> list[_Taken]:
 
 
 def _plan(sources: list[Source], taken: list[_Taken]) -> Plan:
-    plans = [source.run.plan for source in sources if source.run.plan.workdir]
+    plans = [source.run.plan for source in sources if source.run.has_plan]
 
     def each(field: str) -> str:
         return ", ".join(sorted({getattr(plan, field) for plan in plans}))
@@ -219,13 +234,13 @@ def _repeats(given: list[Source]) -> Iterator[str]:
     groups: dict[object, list[Source]] = {}
     for source in given:
         plan = source.run.plan
-        key = (plan.repository, plan.shard or (plan.run_id, plan.timestamp, plan.workdir))
+        key = (plan.repository, plan.shard) if plan.shard else source.identity
         groups.setdefault(key, []).append(source)
     for members in groups.values():
         if len(members) > 1:
             run, places = members[0].run, some([member.given for member in members], 5)
             shard = run.plan.shard
-            what = f"shard {shard.index}/{shard.total}" if shard else f"run {run.run_id}"
+            what = f"shard {shard.index}/{shard.total}" if shard else f"run {run.run_id}".strip()
             yield f"{what} is repeated, in {places}; merge only one of them"
 
 
@@ -268,9 +283,26 @@ def _tame(prefix: str) -> Path:
     return Path(*(part for part in prefix.replace("\0", "").split("/") if part != ".."))
 
 
+def _join_inits(sources: list[Source], folder: RunFolder) -> None:
+    """Each source ran its own `init`, and a run has one transcript for them."""
+    ran = [s for s in sources if _is_own(s, s.folder.transcript_file("", 0))]
+    if not ran:
+        return
+    with replacing(folder.transcript_file("", 0)) as joined:
+        for source in ran:
+            heading = Entry(kind="note", text=f"in {source.label}", phase="init")
+            for entry in chain([heading], source.folder.transcript("", 0)):
+                joined.write(entry.model_dump_json().encode() + b"\n")
+
+
+def _is_own(source: Source, path: Path) -> bool:
+    """A link in a downloaded folder must not publish this machine's files."""
+    return os.path.exists(path) and Path(os.path.realpath(path)).is_relative_to(source.folder.path)
+
+
 def _copy(source: Source, old: Path, new: Path) -> None:
-    """Plain files only: a link in a downloaded folder must not publish this machine's files."""
-    if not Path(os.path.realpath(old)).is_relative_to(source.folder.path):
+    """Plain files only."""
+    if not _is_own(source, old):
         return
     for place, _, names in os.walk(old):
         for file in (Path(place, name) for name in names):

@@ -16,7 +16,7 @@ _LABEL = {"error": "Error", "skipped": "Ignored", "planned": "Planned"}
 
 
 def render(run: Run) -> Iterator[str]:
-    yield _document(run, run.specs_or_stand_in(), run.start, run.duration_ms, run.problems)
+    yield _document(run, run.cases(), run.start, run.duration_ms, run.problems)
 
 
 def render_spec(run: Run, spec: Spec) -> str:

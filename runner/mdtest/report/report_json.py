@@ -58,9 +58,9 @@ class Report(Record):
     format: Literal["mdtest-report/v1"] = Field(alias="schema")
     run_id: str
     seed: str
-    ok: bool = Field(description="The run reached its end, and exited with 0.")
+    ok: bool = Field(description="The run reached its end, with no failed spec and no problem.")
     dry_run: bool
-    incomplete: bool = Field(description="The log ends before the run did.")
+    incomplete: bool = Field(description="A part of the log, or a shard, is missing.")
     total_tests: int
     passed: int
     failed: int = Field(description="Failures and errors together.")
