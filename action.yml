@@ -71,8 +71,11 @@ runs:
         esac
         command=(run)
         if [ -n "$MERGE" ]; then
-          # A single downloaded artifact gets no folder of its own.
-          if [ -f "$MERGE/events.ndjson" ]; then command=(merge "$MERGE"); else command=(merge "$MERGE"/*/); fi
+          command=(merge "$MERGE"/*/)
+          if [ -f "$MERGE/events.ndjson" ]; then # a single downloaded artifact gets no folder of its own
+            shopt -s nullglob
+            command=(merge "$MERGE" "$MERGE"/*/events.ndjson)
+          fi
         elif [ "$REPLAY_ONLY" = true ]; then
           command+=(--replay-only)
         fi
@@ -91,9 +94,9 @@ runs:
         exit "$code"
 
     - id: comment
-      # A fork's token cannot write; its results are in the step summary.
+      # Also when the job is cancelled or out of time. A fork's token cannot write.
       if: >-
-        !cancelled() && inputs.comment-token != ''
+        always() && inputs.comment-token != ''
         && github.event.pull_request.head.repo.full_name == github.repository
       shell: bash
       env:

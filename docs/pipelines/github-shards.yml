@@ -10,6 +10,10 @@ on:
 permissions:
   contents: read
 
+concurrency: # so that a slow run of an older commit does not write the comment last
+  group: mdtest-${{ github.ref }}
+  cancel-in-progress: true
+
 jobs:
   unit:
     runs-on: ubuntu-latest
@@ -62,7 +66,7 @@ jobs:
 
   report:
     needs: [unit, integration]
-    if: ${{ !cancelled() }}
+    if: always() # a skipped job would count as a passed check
     runs-on: ubuntu-latest
     permissions:
       pull-requests: write
@@ -71,6 +75,14 @@ jobs:
         with:
           pattern: shard-*
           path: shards
+      - name: Leave an empty log for a stage that left no shard, so that the report is not green
+        run: |
+          for stage in unit integration; do
+            if ! compgen -G "shards/shard-$stage-*"; then
+              mkdir -p "shards/$stage"
+              touch "shards/$stage/events.ndjson"
+            fi
+          done
       - id: mdtest
         uses: OWNER/mdtest@REF
         with:
@@ -82,6 +94,6 @@ jobs:
           name: mdtest
           path: ${{ steps.mdtest.outputs.run-dir }}
           overwrite: true
-      # A stage that left no shard at all is invisible to the merge.
+      # A job can also fail outside mdtest.
       - if: needs.unit.result != 'success' || needs.integration.result != 'success'
         run: exit 1

@@ -4,7 +4,10 @@
 mdtest:
   image: python:3.12
   services: [docker:dind]
+  timeout: 35m
+  interruptible: true
   variables:
+    RUNNER_SCRIPT_TIMEOUT: 30m # leaves after_script the time to replace an earlier comment
     MDTEST_SOURCE: git+https://example.com/OWNER/mdtest.git@REF # where you keep mdtest
     DOCKER_HOST: tcp://docker:2376
     DOCKER_TLS_CERTDIR: /certs
@@ -18,8 +21,9 @@ mdtest:
     - if: $CI_PIPELINE_SOURCE == "merge_request_event"
     - if: $CI_COMMIT_BRANCH == $CI_DEFAULT_BRANCH
   script:
+    - rm -rf .mdtest/latest mdtest-run # a cached run must not stand in for this one
     - pip install --quiet "$MDTEST_SOURCE"
-    - mdtest run --budget 5 $MDTEST_FLAGS
+    - mdtest run --budget 5 --results-dir .mdtest $MDTEST_FLAGS
   after_script:
     - cp -R .mdtest/latest/. mdtest-run || true
     - |

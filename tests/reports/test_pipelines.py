@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
+from itertools import takewhile
 
 import pytest
 import yaml
@@ -93,6 +94,29 @@ def test_the_action_merges_downloaded_shards(step, record, tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("artifacts", "verdict"),
+    [
+        (["shard-unit-1", "shard-integration-1"], "✅ mdtest: Passed"),
+        (["shard-unit-1", "shard-unit-2"], "❌ mdtest: Incomplete"),
+        (["."], "❌ mdtest: Incomplete"),  # as a single artifact is downloaded
+        ([], "❌ mdtest: Incomplete"),
+    ],
+)
+def test_the_shard_pipelines_report_is_green_only_with_both_stages(
+    step, record, tmp_path, artifacts, verdict
+):
+    for number, name in enumerate(artifacts):
+        run = record("made", run_id=f"run-{number}").play([result("a")])
+        shutil.copytree(run.folder.path, tmp_path / "shards" / name)
+    job = yaml.safe_load((PIPELINES / "github-shards.yml").read_text())["jobs"]["report"]
+    for before in takewhile(lambda step: step.get("id") != "mdtest", job["steps"]):
+        subprocess.run(["bash", "-ec", before.get("run", "")], cwd=tmp_path, check=True)
+
+    _, told, _ = step("run", MERGE="shards")
+    assert verdict in (tmp_path / told["run-dir"] / "summary.md").read_text()
+
+
+@pytest.mark.parametrize(
     ("found", "call"),
     [("", "POST repos/a/b/issues/7/comments"), ("41", "PATCH repos/a/b/issues/comments/41")],
 )
@@ -103,6 +127,16 @@ def test_the_action_updates_its_comment_or_makes_one(step, record, found, call):
     assert code == 0
     assert calls.endswith(f"{call} --field body=@{folder}/summary.md\n")
     assert step("comment", GH_EXIT="1", **context)[0] == 0
+
+
+def test_the_gitlab_job_does_not_publish_a_cached_run_as_its_own(record, tmp_path):
+    record().play([result("a")])
+    job = yaml.safe_load((PIPELINES / "gitlab.yml").read_text())["mdtest"]
+    env = {"PATH": os.environ["PATH"]}
+    script = "\n".join(["pip() { return 7; }", *job["script"]])
+    assert subprocess.run(["bash", "-ec", script], cwd=tmp_path, env=env).returncode == 7
+    subprocess.run(["bash", "-ec", job["after_script"][0]], cwd=tmp_path, env=env, check=True)
+    assert not (tmp_path / "mdtest-run").exists()
 
 
 def test_the_gitlab_job_keeps_one_comment_of_its_own(record, tmp_path):
