@@ -91,11 +91,15 @@ def test_a_kept_pod_outlives_its_run_until_it_is_cleaned_away(project, namespace
     run = project.run("--keep-containers").expect(0)
 
     (pod,) = namespace.pods()
+    kept = namespace.running()
+    assert len(kept) == 3
     assert f"exec -it {pod['metadata']['name']} -c sandbox" in " ".join(run.output.split())
     project.run("--image", "localhost/absent:1", "--kubernetes-pull-policy", "never").expect(3)
     project.write("other/mdtest.toml", project.read("mdtest.toml"))
     project.mdtest("clean", cwd="other").expect(0)
     assert [each["status"]["phase"] for each in namespace.pods()] == ["Running"]
-    assert len(namespace.running()) == 3
+    # The kubelet stops a pod's containers some time after the pod has left the API.
+    wait_until(lambda: namespace.running() == kept, what="only the kept pod's containers to run")
     project.mdtest("clean").expect(0)
     assert namespace.pods() == []
+    wait_until(lambda: not namespace.running(), what="the kept pod's containers to end")

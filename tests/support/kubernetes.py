@@ -85,7 +85,7 @@ class Cluster:
         label = f'labels."io.kubernetes.pod.namespace"=={namespace}'
         known = self.ctr("containers", "list", "--quiet", label, text=True).split()
         tasks = self.ctr("tasks", "list", text=True).splitlines()
-        return [task.split()[0] for task in tasks if "RUNNING" in task and task.split()[0] in known]
+        return {task.split()[0] for task in tasks if "RUNNING" in task} & set(known)
 
     def load(self, engine, images):
         """Copies images from the Docker engine, as localhost/NAME:test for each NAME: image."""
