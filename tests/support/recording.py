@@ -1,7 +1,7 @@
 """A back end with no engine and no shell: files live in a dict, and every call is recorded.
 
 Its shell knows `cat FILE`, `echo TEXT`, `printenv NAME`, `put FILE TEXT`, `rm FILE`, `true`,
-`false` and `hang`. Its agent is a `Turn`, which speaks as Claude Code would.
+`false`, `hang` and `lose` (the engine). Its agent is a `Turn`, which speaks as Claude Code would.
 """
 
 import json
@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from mdtest.errors import StoppedError
+from mdtest.errors import SandboxError, StoppedError
 from mdtest.sandbox.seam import Change, Exit, File, Step
 
 
@@ -115,6 +115,7 @@ class RecordingSandbox:
         self.stop = backend.context.stop
         self._tree = tree = backend.context.tree()
         self._marked = None
+        self._lost = False
         if request.workspace == "empty":
             self.files = {}
         elif backend.base is not None:
@@ -148,6 +149,10 @@ class RecordingSandbox:
         self._marked = dict(self.files)
 
     def changes(self):
+        if self.stop.is_set():
+            raise StoppedError  # as a real one does when the answer is slow to come
+        if self._lost:
+            raise SandboxError("lost the engine", passing=True)
         before, after = self._marked, self.files
         return [
             Change(p, "added" if p not in before else "changed" if p in after else "deleted")
@@ -204,7 +209,9 @@ class RecordingSandbox:
         word, _, rest = line.partition(" ")
         if word == "hang":
             return Step("timeout")
-        if word == "put":
+        if word == "lose":
+            self._lost = True
+        elif word == "put":
             path, _, text = rest.partition(" ")
             self.files[path] = text.encode() + b"\n"
         elif word == "rm":
@@ -215,7 +222,7 @@ class RecordingSandbox:
             "cat": self.files.get(rest),
             "echo": f"{rest}\n".encode(),
             "printenv": f"{env.get(rest)}\n".encode(),
-            **dict.fromkeys(("put", "rm", "true", "false"), b""),
+            **dict.fromkeys(("lose", "put", "rm", "true", "false"), b""),
         }
         return Step("exited", printed[word], int(word == "false"))
 

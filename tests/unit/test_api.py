@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import pytest
 import mdtest
 import mdtest.run.session
 from support.project import read_events
-from support.recording import fails, times_out
+from support.recording import Turn, fails, times_out
 
 
 def open_session(desk, **more):
@@ -60,13 +61,43 @@ def test_the_caller_may_supply_the_summary_and_it_is_written_once(desk):
     assert report_of(session)["ok"] is False
 
 
-def test_a_program_that_breaks_off_leaves_reports_that_are_not_green(desk):
+@pytest.mark.parametrize("error", [ZeroDivisionError(), SystemExit(143), SystemExit("no")])
+def test_a_program_that_breaks_off_leaves_reports_that_are_not_green(desk, error):
     path = desk.spec("a")
     session = open_session(desk)
     session.run_file(path)
-    with pytest.raises(ZeroDivisionError), session:
-        raise ZeroDivisionError
+    with pytest.raises(type(error)), session:
+        raise error
     assert (report_of(session)["ok"], report_of(session)["passed"]) == (False, 1)
+
+
+def test_a_session_that_ran_no_spec_is_not_green(desk):
+    with open_session(desk) as session:
+        assert session.complete() == 5
+    assert report_of(session)["ok"] is False
+
+
+def test_completing_while_a_spec_runs_stops_it_and_is_not_green(desk):
+    def work(sandbox):
+        working.set()
+        sandbox.stop.wait(30)
+
+    working = threading.Event()
+    with open_session(desk) as session, ThreadPoolExecutor(1) as thread:
+        session.run_file(desk.spec("a"))
+        late = thread.submit(session.run_file, desk.spec("b", fails(meanwhile=work)))
+        assert working.wait(30)
+        assert session.complete() == 3
+    assert late.result().reason == "stopped"
+    assert [r["reason"] for r in report_of(session)["results"]] == [None, "stopped"]
+
+
+def test_an_interrupt_that_the_program_swallows_does_not_leave_the_run_green(desk):
+    with open_session(desk) as session:
+        session.run_file(desk.spec("a"))
+        with pytest.raises(KeyboardInterrupt):
+            session.run_file(desk.spec("b", Turn(raises=KeyboardInterrupt())))
+        assert session.complete() == 3
 
 
 def test_bad_input_raises_and_leaves_the_session_usable(desk):

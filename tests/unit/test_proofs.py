@@ -118,13 +118,22 @@ def test_in_ci_a_rejudged_spec_fails_until_a_person_accepts_it(desk, differing, 
     assert desk.read(PROOF) == (outcome.folder / "proofs" / PROOF).read_text()
 
 
-def test_in_ci_a_new_proof_goes_only_into_the_runs_folder(desk, monkeypatch):
-    monkeypatch.setenv("CI", "true")
+@pytest.mark.parametrize("value", ["true", "1", "woodpecker"])
+def test_in_ci_a_new_proof_goes_only_into_the_runs_folder(desk, monkeypatch, value):
+    monkeypatch.setenv("CI", value)
     desk.spec("a", HELLO)
     outcome = desk.run()
     assert ending(outcome) == (0, "success", None, "proven")
     assert (outcome.folder / "proofs" / PROOF).is_file()
     assert not (desk.path / PROOF).exists()
+
+
+@pytest.mark.parametrize("value", ["", "False", "0"])
+def test_ci_can_be_switched_off(desk, monkeypatch, value):
+    monkeypatch.setenv("CI", value)
+    desk.spec("a", HELLO)
+    desk.run().expect(0)
+    assert (desk.path / PROOF).is_file()
 
 
 def test_a_proof_that_does_not_hold_gets_one_fresh_attempt_shown_the_mismatch(desk):
@@ -161,7 +170,33 @@ def test_a_pass_is_never_taken_on_the_agents_word_against_its_proof(desk, turns,
 
 def test_the_agents_own_edits_do_not_matter_when_its_proof_holds_without_them(desk):
     desk.spec("a", passes("$ cat app.txt", "hello", runs=("rm app.txt",)))
-    assert ending(desk.run()) == (0, "success", None, "proven")
+    outcome = desk.run()
+    assert ending(outcome) == (0, "success", None, "proven")
+    assert "the agent deleted app.txt while it judged" in outcome.stdout
+
+
+def test_a_new_proof_that_adds_to_the_project_is_pointed_out_to_its_reviewer(desk):
+    adds = [f"$ put {name} x" for name in ("helper.py", "allowed.txt", "kept.png")]
+    desk.spec("a", passes(*adds, "$ cat app.txt", "hello"), edits="*.txt", artifacts="*.png")
+    assert "the proof added helper.py; " in desk.run().expect(0).stdout
+    assert "the proof added" not in desk.run().expect(0).stdout
+
+
+@pytest.mark.parametrize("expected", ["hello", "howdy"])
+def test_a_proof_whose_check_loses_the_engine_cannot_be_dropped(desk, expected):
+    desk.spec("a", passes("$ cat app.txt", expected, "$ lose"), Turn())
+    assert ending(desk.run()) == (1, "failure", "proof", None)
+
+
+def test_a_mismatch_stands_when_the_engine_is_lost_just_after(desk, proven):
+    desk.write(PROOF, proven.replace("hello\n", "howdy\n$ lose\n"))
+    assert ending(desk.run("--replay-only")) == (1, "failure", "proof", None)
+
+
+def test_a_proof_that_goes_during_the_run_is_still_replayed(desk, differing):
+    desk.spec("0", passes(meanwhile=lambda sandbox: (desk.path / PROOF).unlink()))
+    desk.spec("a", Turn())
+    assert desk.run("-j", 1).expect(1).verdicts["specs/a.md"] == ("failure", "proof")
 
 
 @pytest.mark.parametrize("turn", [Turn(), passes("$ echo ok", "ok"), Turn(proof="```console\n```")])
@@ -227,6 +262,7 @@ def test_a_proof_of_a_newer_format_is_refused_untouched(desk, proven):
     newer = proven.replace("format: 1", "format: 2")
     desk.write(PROOF, newer)
     assert f"{PROOF}:2: a proof of format 2" in desk.run().expect(2).stderr
+    desk.run("--dry-run").expect(2)
     assert desk.read(PROOF) == newer
 
 

@@ -171,6 +171,18 @@ def test_no_spec_at_all_is_exit_5(desk):
     assert "no spec found in specs" in desk.run().expect(5).stderr
 
 
+def test_a_missing_path_among_the_settings_specs_is_not_passed_over(desk):
+    desk.settings('specs = ["specs", "e2e"]')
+    desk.spec("a")
+    assert 'mdtest.toml: specs names "e2e", which does not exist' in desk.run().expect(2).stderr
+
+
+@pytest.mark.parametrize("value", ["", "~", "null", "Null", "NULL", "No", "FALSE"])
+def test_an_empty_or_false_skip_does_not_skip(desk, value):
+    desk.write("specs/a.md", f"---\nskip: {value}\n---\nIt works.")
+    assert desk.run().expect(0).result["status"] == "success"
+
+
 def test_a_dry_run_needs_nothing_runs_nothing_and_passes_nothing(desk, monkeypatch):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     desk.settings('init = "false"')

@@ -216,6 +216,12 @@ def test_a_retry_that_reaches_no_verdict_does_not_take_back_the_failure(desk):
     assert desk.run().expect(1).result["reason"] == "verdict"
 
 
+@pytest.mark.parametrize("turn", [fails, times_out])
+def test_a_failure_stands_when_the_engine_is_lost_just_after(desk, turn):
+    desk.spec("a", turn(runs=("lose",)), passes())
+    assert desk.run().expect(1).result["attempts"] == 1
+
+
 def test_backoff_doubles_up_to_a_cap_with_jitter_from_the_seed():
     def delays(seed):
         return [RetryPolicy(seed, failures=9).delay(["failure"] * n) for n in range(1, 11)]

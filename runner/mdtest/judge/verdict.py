@@ -59,18 +59,33 @@ def read_verdict(file: File, mask: Callable[[str], str]) -> Verdict:
 
 def tampering(changes: Iterable[Change], edits: tuple[str, ...], who: str) -> str | None:
     """What to tell the user, if a project file outside `edits` was changed or deleted."""
-    allowed = Globs.of(edits)
-    broken = [c for c in changes if c.kind != "added" and not allowed.match(c.path)]
-    if not broken:
+    if not (broken := _outside(changes, edits, added=False)):
         return None
-    named = ", ".join(f"{change.kind} {change.path}" for change in broken[:10])
-    more = f" and {len(broken) - 10:,} more" if len(broken) > 10 else ""
     globs = [*edits, *(_as_glob(change.path) for change in broken[:10])]
     return (
-        f"{who} {named}{more}, so the pass says nothing about the project as it is; "
+        f"{who} {_listed(broken)}, so the pass says nothing about the project as it is; "
         f"if the spec is meant to do that, add to its front matter\n"
         f"edits: {json.dumps(globs, ensure_ascii=False)}"
     )
+
+
+def edited_files(changes: Iterable[Change], allowed: tuple[str, ...]) -> str:
+    """Such as "changed a.py, deleted b.py", or nothing."""
+    return _listed(_outside(changes, allowed, added=False))
+
+
+def added_files(changes: Iterable[Change], allowed: tuple[str, ...]) -> str:
+    return _listed(_outside(changes, allowed, added=True))
+
+
+def _outside(changes: Iterable[Change], globs: tuple[str, ...], *, added: bool) -> list[Change]:
+    allowed = Globs.of(globs)
+    return [c for c in changes if (c.kind == "added") == added and not allowed.match(c.path)]
+
+
+def _listed(changes: list[Change]) -> str:
+    named = ", ".join(f"{change.kind} {change.path}" for change in changes[:10])
+    return named + (f" and {len(changes) - 10:,} more" if len(changes) > 10 else "")
 
 
 def _as_glob(path: str) -> str:

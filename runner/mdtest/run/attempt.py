@@ -11,7 +11,7 @@ from mdtest.events import AttemptResult, ChangedFile, Check, Tokens, Trust
 from mdtest.judge.prompt import build_prompt
 from mdtest.judge.proof import PROOF_LIMIT
 from mdtest.judge.stored import ProofText, as_stored, with_placeholder
-from mdtest.judge.verdict import STATUS_LIMIT, read_verdict, tampering
+from mdtest.judge.verdict import STATUS_LIMIT, added_files, edited_files, read_verdict, tampering
 from mdtest.run.agent import AgentRun
 from mdtest.run.ending import EndedError, Ending, Story, failure, no_verdict
 from mdtest.run.proving import NO_COMMAND, Prover
@@ -58,6 +58,9 @@ class Attempt:
             ending = no_verdict("sandbox", str(error), passing=error.passing).ending
         except StoppedError:
             ending = Ending("skipped", "stopped", f"stopped: {self._run.halt.cause}")
+            if self._reader and (fault := self._reader.fault) and fault.halts:
+                # The halt that this agent caused has cut its own sandbox short.
+                ending = no_verdict(fault.reason, fault.message).ending
         finally:
             self._visits.close()
             self._pay()
@@ -123,11 +126,12 @@ class Attempt:
             agent.perform(visit, visits.transcript, prompt, login.variables)
             run.ledger.add(agent.reader.cost_usd or 0.0)
             status = visit.sandbox.written(STATUS_FILE, STATUS_LIMIT)
+            verdict = read_verdict(status, run.secrets.mask)
+            visit.failed = bool(verdict.failure or agent.timeout())
             written = File("missing")
             if spec.uses_proofs:
                 written = visit.sandbox.written(PROOF_FILE, PROOF_LIMIT)
         content, proof = self._take_proof(written)
-        verdict = read_verdict(status, run.secrets.mask)
         self.notes = verdict.notes
         # A failure stands however the agent then ended; a success needs it to have ended well.
         cut_short = agent.timeout() or (None if verdict.failure == "verdict" else agent.breakdown())
@@ -140,6 +144,11 @@ class Attempt:
             self._warn(OUT_OF_MEMORY)
         lack = self._prove(proof, written) if spec.uses_proofs else None
         if spec.uses_proofs and lack is None:
+            if edited := edited_files(visit.changes, spec.settings.edits):
+                self._warn(
+                    f"the agent {edited} while it judged, so the pass rests on its proof alone; "
+                    "check that the proof covers the whole spec"
+                )
             trust: Trust = "rejudged" if story.stored_mismatch else "proven"
             return Ending("success", trust=trust, new_proof=content)
         return self._on_the_agents_word(lack, visit.changes)
@@ -164,7 +173,11 @@ class Attempt:
         if proof is None:
             why = {"missing": "", "too-large": " (it is over 512 KiB)"}
             return "the agent wrote no usable proof" + why.get(written.kind, " (it is not a file)")
-        trial = self._prover.on_a_clean_copy(proof, "proof.md", "check")
+        try:
+            trial = self._prover.on_a_clean_copy(proof, "proof.md", "check")
+        except SandboxError:
+            self._story.needs_proof = True  # it may have differed, or have brought the sandbox down
+            raise
         if trial.is_empty:
             return f"the proof {NO_COMMAND}"
         self.replayed, self._checks = False, trial.checks
@@ -173,13 +186,16 @@ class Attempt:
             cause = "the agent reported success, but its proof does not hold on a clean copy"
             raise failure("proof", f"{cause}\n{trial.mismatch}", "proof")
         self._refuse_tampering(trial.changes, by_proof=True)
-        if not self._prover.holds_without_the_project(proof, trial):
-            return None
-        if is_dockerfile(self._spec.settings.image):
+        settings = self._spec.settings
+        if self._prover.holds_without_the_project(proof, trial):
+            if not is_dockerfile(settings.image):
+                self._checks = ()
+                return f"the proof {_VACUOUS}"
             self._warn("the proof also holds in an empty workspace, so it tests only the image")
-            return None
-        self._checks = ()
-        return f"the proof {_VACUOUS}"
+        # No rule can tell a test's input from a missing part of the project; a reviewer can.
+        if added := added_files(trial.changes, settings.edits + settings.artifacts):
+            self._warn(f"the proof {added}; check that it does not supply what the project lacks")
+        return None
 
     def _on_the_agents_word(self, lack: str | None, changes: list[Change]) -> Ending:
         story = self._story

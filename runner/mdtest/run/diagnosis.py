@@ -13,8 +13,8 @@ from mdtest.agents.registry import agents_of
 from mdtest.errors import MdtestError, SandboxError, UsageError
 from mdtest.events import Listener, new_run_id
 from mdtest.plan.suite import load_suite
-from mdtest.run.environment import passed
-from mdtest.run.preflight import problems_of
+from mdtest.run.environment import granted
+from mdtest.run.preflight import load_proofs, problems_of
 from mdtest.run.sandboxes import base_request
 from mdtest.run.secrets import Secrets
 from mdtest.sandbox.seam import Backend, Command, Context
@@ -72,6 +72,7 @@ def _settings(project: Project, backend: Backend) -> str:
     suite, problems = load_suite(project)
     if problems := problems + problems_of(project, backend, suite.specs.values()):
         raise UsageError(*problems)
+    load_proofs(project, suite.specs.values())
     file = project.settings_file.name if project.settings_file else "no settings file"
     hint = "" if suite.specs else "; `mdtest init` writes a first one"
     return f"{file}, {plural(len(suite.specs), 'spec')}, workdir {project.workdir}{hint}"
@@ -109,8 +110,7 @@ def _agent(project: Project, backend: Backend, agent: Agent) -> str:
 
 
 def _credentials(project: Project, agent: Agent, prefer_session: bool) -> str:
-    granted = passed(project.settings.agent_env, os.environ)
-    login = agent.login(os.environ, granted, prefer_session)
+    login = agent.login(os.environ, granted(project.settings, os.environ), prefer_session)
     names = ", ".join(login.variables)
     found = f"{names} (set, but not tried against the API)" if names else "none are passed"
     return f"{found}; {login.warning}" if login.warning else found

@@ -17,7 +17,7 @@ from mdtest.events import (
     Tokens,
     total_cost,
 )
-from mdtest.judge.stored import load_proof, store_proof
+from mdtest.judge.stored import Stored, store_proof
 from mdtest.run.attempt import Attempt
 from mdtest.run.ending import Ending, Story
 from mdtest.run.environment import declared, in_ci, sandbox_environment
@@ -46,10 +46,9 @@ def not_run(
 
 
 class Flow:
-    def __init__(self, run: Run, spec: Spec, slug: str) -> None:
-        """Raises UsageError for a stored proof of a newer format."""
+    def __init__(self, run: Run, spec: Spec, slug: str, stored: Stored) -> None:
         self._run, self._spec, self._slug = run, spec, slug
-        self._story = Story(load_proof(spec, run.project.workdir))
+        self._story = Story(stored)
         self._attempts: list[AttemptResult] = []
 
     def perform(self, finished: Finished | None = None) -> SpecResult:

@@ -4,13 +4,13 @@ import os
 import re
 import sys
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from mdtest import __version__
 from mdtest.errors import UsageError
 from mdtest.events import Plan, PlannedSpec, Shard
 from mdtest.git import git
-from mdtest.judge.stored import load_proof
+from mdtest.judge.stored import Stored, load_proof
 from mdtest.plan.checks import settings_problems, spec_problems
 from mdtest.run.sandboxes import base_request, request_for
 from mdtest.sandbox.seam import Backend
@@ -34,11 +34,20 @@ def problems_of(project: Project, backend: Backend, specs: Iterable[Spec]) -> li
         refusal = backend.refusal(request_for(spec), project.settings)
         if refusal and refusal != general:
             problems.append(f"{spec.path}:1: {refusal}")
+    return problems
+
+
+def load_proofs(project: Project, specs: Iterable[Spec]) -> dict[str, Stored]:
+    """By spec. Raises UsageError, naming each proof of a newer format."""
+    proofs, problems = {}, list[str]()
+    for spec in specs:
         try:
-            load_proof(spec, project.workdir)
+            proofs[spec.path] = load_proof(spec, project.workdir)
         except UsageError as error:
             problems += error.problems
-    return problems
+    if problems:
+        raise UsageError(*problems)
+    return proofs
 
 
 def jobs_of(settings: Settings) -> int:
@@ -48,6 +57,7 @@ def jobs_of(settings: Settings) -> int:
 def new_plan(
     project: Project,
     specs: Sequence[Spec],
+    proofs: Mapping[str, Stored],
     mask: Callable[[str], str],
     *,
     shard: Shard | None = None,
@@ -72,7 +82,7 @@ def new_plan(
                 category=spec.category,
                 tags=spec.tags,
                 depends=spec.depends,
-                proof=load_proof(spec, project.workdir).state,
+                proof=proofs[spec.path].state,
                 skip=spec.skip and mask(spec.skip),
             )
             for spec in specs

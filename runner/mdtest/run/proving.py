@@ -42,6 +42,7 @@ class Prover:
         with self._visits.project(for_agent=False) as visit:
             self._visits.transcript.enter(phase)
             checked = checker.run(visit.sandbox, visit.env, visit.time_left)
+            visit.failed = not checked.holds
         return Trial(
             None if checked.holds else checked.mismatch(shown),
             checks=checked.checks,

@@ -21,6 +21,7 @@ from mdtest.events import (
     summarize,
 )
 from mdtest.events.outcome import SLOWEST
+from mdtest.judge.stored import Stored, load_proof
 from mdtest.run.flow import Flow, not_run
 from mdtest.run.options import Options
 from mdtest.run.preflight import default_seed, problems_of
@@ -48,6 +49,7 @@ class Session:
     _exit_code: int | None = None
     _signal_code: int | None = None
     _slowest = SLOWEST
+    _may_be_empty = False
 
     def __init__(
         self,
@@ -89,8 +91,6 @@ class Session:
 
         It may be called from several threads at once.
         """
-        if self._exit_code is not None:
-            raise UsageError("this session is complete; open another to run more specs")
         project = self._run.project
         file = project.workdir / path
         identity = project.relative(file if file.exists() else path) or project.relative(file)
@@ -99,9 +99,23 @@ class Session:
         spec = load_spec(project, identity)
         if problems := problems_of(project, self._run.backend, [spec]):
             raise UsageError(*problems)
-        for warning in spec.warnings:
-            self._run.warn(warning)
-        return self._run_spec(spec)
+        stored = load_proof(spec, project.workdir)
+        with self._idle:
+            if self._exit_code is not None:
+                raise UsageError("this session is complete; open another to run more specs")
+            self._calls += 1
+        try:
+            for warning in spec.warnings:
+                self._run.warn(warning)
+            return self._run_spec(spec, stored)
+        except BaseException as error:  # such as Ctrl-C, which the caller may well swallow
+            message = f"{spec.path} was cut short by {type(error).__name__}"
+            self._run.emit(Notice(level="error", message=message))
+            raise
+        finally:
+            with self._idle:
+                self._calls -= 1
+                self._idle.notify_all()
 
     def complete(
         self,
@@ -132,7 +146,7 @@ class Session:
             self._run.halt.everything("the program that drove the run ended")
             if isinstance(error, KeyboardInterrupt):
                 self._signal_code = ExitCode.INTERRUPTED
-            elif not isinstance(error, SystemExit):
+            elif not isinstance(error, SystemExit) or error.code:
                 # The specs that it never reached must not read as a green run.
                 message = f"the run was cut short by {type(error).__name__}"
                 self._run.emit(Notice(level="error", message=message))
@@ -143,12 +157,13 @@ class Session:
         self._results: list[SpecResult] = []
         self._times_run: Counter[str] = Counter()
         self._counting, self._completing = threading.Lock(), threading.Lock()
+        self._idle, self._calls = threading.Condition(), 0
         self._run, self._reports = start_run(start, self._more_follow)
 
     def _more_follow(self) -> bool:
         return False
 
-    def _run_spec(self, spec: Spec, finished: Finished | None = None) -> SpecResult:
+    def _run_spec(self, spec: Spec, stored: Stored, finished: Finished | None = None) -> SpecResult:
         run = self._run
         with self._counting:
             self._times_run[spec.path] += 1
@@ -158,7 +173,7 @@ class Session:
         if run.halt.cause:
             return self._skip(spec, "stopped", f"stopped: {run.halt.cause}", slug)
         try:
-            result = Flow(run, spec, slug).perform(finished)
+            result = Flow(run, spec, slug, stored).perform(finished)
         except Exception as error:
             # Whatever went wrong, the other specs' results and the reports must not go with it.
             cause = str(error) if isinstance(error, MdtestError) else f"mdtest failed: {error!r}"
@@ -183,6 +198,12 @@ class Session:
         top_slow: Iterable[SpecResult | tuple[PathLike, int]] | None,
     ) -> int:
         run = self._run
+        with self._idle:
+            if self._calls:
+                run.halt.everything("the session was completed")
+                # Not for ever: a signal handler may have called this from inside `run_file`.
+                if not self._idle.wait_for(lambda: not self._calls, 30):
+                    run.emit(Notice(level="error", message="a spec was still running at the end"))
         # Removing the last sandboxes and writing the reports do not wait for each other.
         run.once.settle(10)
         closing = in_background(run.backend.close)
@@ -197,6 +218,8 @@ class Session:
             if failed_files is not None:
                 update["failed_files"] = files = tuple(map(self._absolute, failed_files))
                 code = code or (ExitCode.FAILED if files else ExitCode.OK)
+            if not self._results and not self._may_be_empty:
+                code = code or ExitCode.NO_SPECS
             if top_slow is not None:
                 pairs = (
                     (e.file, e.duration_ms) if isinstance(e, SpecResult) else e for e in top_slow

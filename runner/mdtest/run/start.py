@@ -10,7 +10,7 @@ from mdtest.report.files import Outputs, Reports
 from mdtest.run.journal import Journal
 from mdtest.run.memory import Memory
 from mdtest.run.options import Options
-from mdtest.run.preflight import new_plan
+from mdtest.run.preflight import load_proofs, new_plan
 from mdtest.run.secrets import Secrets
 from mdtest.run.state import Halt, Run
 from mdtest.sandbox.once import Once
@@ -43,8 +43,10 @@ def start_run(start: Start, more_follow: Callable[[], bool]) -> tuple[Run, Repor
     def tree() -> Tree:
         return once.get("tree", lambda: Tree(project))
 
-    plan = new_plan(project, start.specs, secrets.mask, shard=start.shard)
     memory = Memory(project, tree, lambda notice: journal.emit(notice), always=options.changed)
+    # Only now: the memory distrusts a proof that changes after its own start, and not before.
+    proofs = load_proofs(project, start.specs)
+    plan = new_plan(project, start.specs, proofs, secrets.mask, shard=start.shard)
     journal, reports = _open_journal(start, halt)
     run = Run(
         id=start.run_id,
@@ -56,6 +58,7 @@ def start_run(start: Start, more_follow: Callable[[], bool]) -> tuple[Run, Repor
         journal=journal,
         backend=start.backend,
         memory=memory,
+        proofs=proofs,
         secrets=secrets,
         halt=halt,
         once=once,

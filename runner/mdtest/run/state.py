@@ -8,7 +8,8 @@ from pathlib import Path
 from mdtest.agents.base import Agent, Login
 from mdtest.events import Happening, Notice, RunFolder
 from mdtest.files import write_file
-from mdtest.run.environment import passed
+from mdtest.judge.stored import Stored
+from mdtest.run.environment import granted, passed
 from mdtest.run.journal import Journal
 from mdtest.run.memory import Memory
 from mdtest.run.options import Options
@@ -57,6 +58,8 @@ class Run:
     journal: Journal
     backend: Backend
     memory: Memory
+    proofs: Mapping[str, Stored]
+    """Those of the planned specs, as they were at the start."""
     secrets: Secrets
     halt: Halt
     once: Once
@@ -82,8 +85,8 @@ class Run:
         return self.once.get(("login", agent.name), lambda: self._log_in(agent))
 
     def _log_in(self, agent: Agent) -> Login:
-        granted = {k: v for k, v in passed(self.project.settings.agent_env, self.host).items() if v}
-        login = agent.login(self.host, granted, self.options.prefer_session)
+        own = granted(self.project.settings, self.host)
+        login = agent.login(self.host, own, self.options.prefer_session)
         self.secrets.add(passed(agent.credentials, login.variables).values(), SHORTEST_CREDENTIAL)
         if login.warning:
             self.warn(login.warning)

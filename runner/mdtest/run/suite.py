@@ -10,7 +10,7 @@ from mdtest.events import FileEnd, Listener, Notice, SpecResult, Summary
 from mdtest.report.files import Reports
 from mdtest.run.flow import not_run
 from mdtest.run.journal import Journal
-from mdtest.run.preflight import jobs_of, new_plan
+from mdtest.run.preflight import jobs_of, load_proofs, new_plan
 from mdtest.run.resume import Finished
 from mdtest.run.schedule import Schedule
 from mdtest.run.secrets import Secrets
@@ -31,6 +31,8 @@ class Order(Start):
 
 
 class SuiteSession(Session):
+    _may_be_empty = True  # a change or a shard may select no spec
+
     def __init__(self, order: Order, console: Listener) -> None:
         self._order, self._jobs = order, jobs_of(order.project.settings)
         self._schedule = Schedule(order.specs, gate=order.gate)
@@ -50,7 +52,8 @@ class SuiteSession(Session):
                         schedule.finish(spec, self._skip(spec, *obstacle))
                     else:
                         finished = self._order.finished.get(spec.path)
-                        running[threads.submit(self._run_spec, spec, finished)] = spec
+                        stored = self._run.proofs[spec.path]
+                        running[threads.submit(self._run_spec, spec, stored, finished)] = spec
                 # The timeout lets signal handlers run.
                 for done in wait(running, timeout=0.2, return_when=FIRST_COMPLETED).done:
                     spec, result = running.pop(done), done.result()
@@ -74,7 +77,9 @@ def list_plan(order: Order, console: Listener) -> int:
     reports = Reports(None, order.outputs)
     journal = Journal(None, order.run_id, order.seed, reports=reports, watchers=[console])
     mask = Secrets(order.project.settings, os.environ).mask
-    journal.emit(new_plan(order.project, order.specs, mask, shard=order.shard, dry_run=True))
+    project, specs = order.project, order.specs
+    proofs = load_proofs(project, specs)
+    journal.emit(new_plan(project, specs, proofs, mask, shard=order.shard, dry_run=True))
     for notice in order.notices:
         journal.emit(notice)
     for spec in order.specs:

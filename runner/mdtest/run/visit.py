@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 
-from mdtest.errors import MdtestError, ServiceError, StoppedError
+from mdtest.errors import MdtestError, SandboxError, ServiceError, StoppedError
 from mdtest.run.artifacts import copy_artifacts
 from mdtest.run.ending import EndedError, failure, no_verdict
 from mdtest.run.sandboxes import TEARDOWN_SECONDS, ensure_init, opened, request_for
@@ -24,6 +24,8 @@ class Visit:
     deadline: float
     changes: list[Change]
     """Filled in as the visit ends."""
+    failed: bool = False
+    """Set by the work. Losing the sandbox afterwards must not make a fault of that, and a retry."""
 
     @property
     def time_left(self) -> float:
@@ -61,11 +63,15 @@ class Visits:
                 yield visit
                 visit.changes += visit.sandbox.changes()
                 self.changes |= {change.path: change for change in visit.changes}
+                self._wind_up(visit)
             except EndedError:
                 with suppress(MdtestError):  # the attempt has its ending already
                     self._wind_up(visit)
                 raise
-            self._wind_up(visit)
+            except SandboxError as error:
+                if not visit.failed:
+                    raise
+                self._warn(f"the attempt's files could not be collected: {error}")
 
     @contextmanager
     def empty(self, patience: float) -> Iterator[Visit]:

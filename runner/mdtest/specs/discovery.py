@@ -8,7 +8,7 @@ from mdtest.errors import UsageError
 from mdtest.specs.globs import Globs
 from mdtest.specs.project import Project
 from mdtest.specs.spec import is_markdown
-from mdtest.specs.workdir import PROOFS_FOLDER
+from mdtest.specs.workdir import PROOFS_FOLDER, SETTINGS_FILE
 
 _NOT_SPECS = ("fixtures", "node_modules")
 
@@ -47,6 +47,9 @@ def discover(project: Project, paths: Sequence[str] = ()) -> Found:
             found.named.add(identity)
         elif paths:
             problems.append(f"{root}: no such file or folder; check the path")
+        elif len(roots) > 1:  # the others would pass, and nobody would miss these
+            file = project.settings_file.name if project.settings_file else SETTINGS_FILE
+            problems.append(f'{file}: specs names "{identity}", which does not exist; correct it')
         else:
             found.searched.append(identity)
     if problems:

@@ -116,7 +116,7 @@ def load_spec(project: Project, path: str) -> Spec:
     given = {
         key: value
         for key, value in values.items()
-        if key in FrontMatter.model_fields and value not in ("", "~", "null")
+        if key in FrontMatter.model_fields and value not in ("", "~", "null", "Null", "NULL")
     }
     empty = () if _has_words(document.body) else (f"{path}:1: the spec is empty; say what to test",)
     try:
