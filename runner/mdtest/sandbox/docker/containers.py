@@ -50,6 +50,8 @@ class Containers:
             "StdinOnce": True,
             "AttachStdin": True,
             "Healthcheck": {"Test": ["NONE"]},
+            # Setting up even the network `none` takes over half of a container's start.
+            "NetworkDisabled": "NetworkMode" not in (host or {}),
             **({"Entrypoint": list(argv), "Cmd": []} if argv else {}),
             **config,
             "HostConfig": {
