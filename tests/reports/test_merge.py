@@ -68,6 +68,12 @@ def test_missing_shards_are_named(shard, merged):
     assert "shards 1/3, 3/3 are missing" in report["problems"][0]
 
 
+def test_a_missing_shard_is_told_after_the_passes_by_merge_and_by_show(shard, cli):
+    merging = cli("merge", shard(1, result("a")).folder.path).expect(3)
+    for printed in (merging, cli("show").expect(0)):
+        assert re.search("(?s)PASS .*error: shard 2/2 is missing", printed.stdout)
+
+
 def test_a_repeated_shard_or_run_is_named(shard, record, merged):
     one, two = shard(1, result("a")), shard(2, result("b"))
     again = shard(2, result("b"), name="again")
@@ -163,10 +169,11 @@ def test_two_stages_and_an_empty_shard_merge_green(shard, merged):
 
 def test_equal_paths_of_different_repositories_stay_apart(record, merged, cli):
     runs = []
-    for name, status in (("shop", "success"), ("bank", "failure")):
+    for name, status, ms in (("shop", "success", 5000), ("bank", "failure", 1000)):
         run = record(name, run_id=name)
         run.plan([result("a")], repository=f"acme/{name}")
-        run.spec(result("a", status), entries=[e.Entry(kind="text", text=f"in the {name}")])
+        said = e.Entry(kind="text", text=f"in the {name}")
+        run.spec(result("a", status, duration_ms=ms), entries=[said])
         runs.append(run.finish())
 
     assert [(r["testFile"], r["status"]) for r in merged(*runs, code=1)["results"]] == [
@@ -175,6 +182,8 @@ def test_equal_paths_of_different_repositories_stay_apart(record, merged, cli):
     ]
     assert "in the shop" in cli("show", "shop/specs/a.md").stdout
     assert "in the bank" in cli("show", "bank/specs/a.md").stdout
+    printed = cli("merge", *(run.folder.path for run in runs)).stdout
+    assert re.search("5.0s  acme/shop/specs/a.md\n +1.0s  acme/bank/specs/a.md", printed)
 
 
 def test_links_in_an_input_are_not_followed(record, merged, tmp_path):

@@ -31,4 +31,4 @@ def command(
     run = Run.read(folder)
     specs = find_specs(run, spec) if spec else run.specs
     init = not spec or any(found.result.reason == "setup" for found in specs)
-    play(sys.stdout, folder, specs, init=init, full=verbose)
+    play(sys.stdout, folder, specs, [] if spec else run.problems, init=init, full=verbose)

@@ -126,12 +126,6 @@ def _record(given: list[Source], folder: RunFolder, emit: Callable[[Event, int],
     taken = _take(sources, prefixes)
     emit(_plan(sources, taken), start)
 
-    missing = list(_missing_shards(sources))
-    notices = [Notice(level="error", message=text) for text in (*missing, *_repeats(given))]
-    notices += _notices(sources)
-    for notice in notices:
-        emit(notice, start)
-
     for source, prefix in zip(sources, prefixes, strict=True):
         _copy(source, source.folder.path / "proofs", folder.path / "proofs" / _tame(prefix))
     _join_inits(sources, folder)
@@ -143,6 +137,13 @@ def _record(given: list[Source], folder: RunFolder, emit: Callable[[Event, int],
         )
         for event, at in _events(item):
             emit(event, at or start)
+
+    # After the results, so that on a console they stand near the verdict that they explain.
+    missing = list(_missing_shards(sources))
+    notices = [Notice(level="error", message=text) for text in (*missing, *_repeats(given))]
+    notices += _notices(sources)
+    for notice in notices:
+        emit(notice, end)
 
     faulty = any(notice.level == "error" for notice in notices)
     summary = summarize([item.result for item in taken], _busy_ms(sources), faulty=faulty)

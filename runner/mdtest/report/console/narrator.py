@@ -212,10 +212,11 @@ class Narrator:
     def _slowest(self, summary: Summary, specs: list[Spec]) -> list[Line]:
         if self._durations == 0 or (self._durations is None and len(summary.top_slow) < 2):
             return []
-        names = {spec.result.file: spec.result.test_file for spec in specs}
+        # Merged repositories may have had the same absolute paths.
+        names = {(s.result.file, s.result.duration_ms): s.result.test_file for s in specs}
         return [
-            [(f"{words.duration(slow.duration_ms):>8}  ", "dim"), names.get(slow.file, slow.file)]
-            for slow in summary.top_slow
+            [(f"{words.duration(ms):>8}  ", "dim"), names.get((file, ms), file)]
+            for file, ms in ((slow.file, slow.duration_ms) for slow in summary.top_slow)
         ]
 
     def _failures(self, specs: list[Spec]) -> Iterator[Line]:

@@ -11,13 +11,23 @@ from mdtest.report.screen import Line, Screen
 from mdtest.report.words import cause
 
 
-def play(file: TextIO, folder: RunFolder, specs: list[Spec], *, init: bool, full: bool) -> None:
+def play(
+    file: TextIO,
+    folder: RunFolder,
+    specs: list[Spec],
+    problems: list[str],
+    *,
+    init: bool,
+    full: bool,
+) -> None:
     screen = Screen(file)
     with screen.guarded():
         for line in _lines(folder, specs, init, full):
             screen.show([line])
             if screen.broken:
                 return
+        for problem in problems:
+            screen.show(block(problem, 0, "red", "error: "))
 
 
 def _lines(folder: RunFolder, specs: list[Spec], init: bool, full: bool) -> Iterator[Line]:
