@@ -10,10 +10,14 @@ from playwright.sync_api import expect, sync_playwright
 from support.machine import program
 from support.runs import every_ending, play_hostile, png, result
 
+# Playwright's own 5 and 30 seconds are too few on a busy machine.
+PATIENCE_MS = 120_000
+
 
 @pytest.fixture(scope="module")
 def browser():
     path = program("chromium")
+    expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, chromium_sandbox=os.geteuid() != 0)
 
@@ -25,6 +29,7 @@ def visit(browser):
 
     def open_page(run, **options):
         page = browser.new_page(**options)
+        page.set_default_timeout(PATIENCE_MS)
         pages.append(page)
         url = (run.folder.path / "report.html").as_uri()
         page.on("pageerror", faults.append)
