@@ -127,6 +127,21 @@ def test_ignored_files_and_caches_may_change_but_tracked_ones_may_not(desk):
     }
 
 
+def test_the_projects_ignore_rules_do_not_free_a_submodules_files(desk):
+    desk.write(".gitignore", "build/\n")
+    desk.write("lib/build/run.js", "broken\n")
+    for command in (
+        "init -q",
+        "-C lib init -q",
+        "-C lib add .",
+        "-C lib commit -qm Start",
+        "submodule -q add ./lib lib",
+    ):
+        subprocess.run(["git", *command.split()], check=True)
+    desk.spec("a", passes(runs=("put lib/build/run.js fixed",)))
+    assert ending(desk.run()) == (1, "failure", "tampered")
+
+
 def test_changes_are_judged_against_the_state_after_setup(desk):
     desk.write("config", "default\n")
     desk.spec("leaves", passes(), setup="put config test")

@@ -156,7 +156,10 @@ class Tree:
 
     @cached_property
     def _tracked(self) -> frozenset[str]:
-        return frozenset((git(self.workdir, "ls-files", "-z", "--cached") or "").split("\0"))
+        # One broken submodule fails the whole command.
+        listing = ("ls-files", "-z", "--cached")
+        paths = git(self.workdir, *listing, "--recurse-submodules") or git(self.workdir, *listing)
+        return frozenset((paths or "").split("\0"))
 
     @cached_property
     def _tracked_folders(self) -> frozenset[str]:
