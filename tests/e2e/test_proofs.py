@@ -2,6 +2,9 @@
 
 import shutil
 
+from mdtest.judge.stored import as_stored
+from mdtest.specs.project import load_project
+from mdtest.specs.spec import load_spec
 from support.project import NO_CREDENTIALS
 from support.script import failure, proof, success
 
@@ -101,15 +104,13 @@ def test_a_proof_is_one_shell_with_no_credentials_and_holds_from_another_path(ma
 
 def test_a_command_that_exits_hangs_or_floods_is_a_mismatch_that_names_it(project):
     commands = {"exits": "exit 0", "hangs": "sleep 300", "floods": "yes"}
-    project.settings("[agents.a]", "command = ['bash', 'agent.sh']", "protocol = 1")
-    project.write(
-        "agent.sh",
-        'printf \'```console\\n$ %s\\n$ true\\n```\\n\' "$COMMAND" >"$MDTEST_PROOF_FILE"\n'
-        """echo '{"status":"success"}' >"$MDTEST_STATUS_FILE"\n""",
-    )
     for name, command in commands.items():
-        project.spec(name, agent="a", env={"COMMAND": command}, timeout=4)
-    results = project.run().expect(1).results
+        # Stored, so that nothing but the command that hangs has a short limit to meet.
+        path = project.spec(name, timeout=2 if name == "hangs" else 300)
+        spec = load_spec(load_project(project.path), path)
+        session = f"```console\n$ {command}\n$ true\n```"
+        project.write(spec.proof_path, as_stored(session, spec, "none", None)[0])
+    results = project.run("--replay-only").expect(1).results
     for name, command in commands.items():
         assert results[f"specs/{name}.md"]["reason"] == "proof"
         assert f"\n$ {command}\n" in results[f"specs/{name}.md"]["error"]
