@@ -170,6 +170,14 @@ def test_pruning_keeps_the_newest_runs_and_the_whole_history(checkout):
     assert len(statuses(checkout)) == 11
 
 
+@pytest.mark.parametrize("log", ['{"loss": 0.3}\n', '{"schema": "mdtest-events/v2"}\n'])
+def test_pruning_leaves_a_folder_whose_log_it_cannot_read(checkout, log):
+    other = checkout.write(".mdtest/runs/other/events.ndjson", log)
+    checkout.log_run(checkout.result(A))
+    assert prune_runs(checkout.results, 0) == ["run-1"]
+    assert other.exists()
+
+
 def test_pruning_spares_a_live_run_and_leaves_no_dangling_link(checkout):
     live, _ = (checkout.log_run(checkout.result(A)) for _ in range(2))
     with live.events_file.open("rb") as log:

@@ -3,14 +3,15 @@
 import fcntl
 import os
 import sqlite3
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from typing import NamedTuple, TypeVar
 
 from mdtest.errors import MdtestError, UsageError
 from mdtest.events import FileEnd, Plan, ResultsFolder, RunFolder, Summary, new_run_id
 from mdtest.store.database import connected, is_damage, transaction, version_of
 from mdtest.store.liveness import is_live
+from mdtest.store.order import began
 
 VERSION = 1
 _SCHEMA = (
@@ -62,7 +63,11 @@ class History:
     def refuse_newer(self) -> None:
         """Check only the version, before anything runs."""
         if self._path.exists():
-            with suppress(sqlite3.Error), connected(self._path, wait_seconds=30) as database:
+            with (
+                suppress(sqlite3.Error, OSError),
+                self._locked(fcntl.LOCK_SH),
+                connected(self._path, wait_seconds=30) as database,
+            ):
                 self._version(database)
 
     def catch_up(self) -> None:
@@ -98,14 +103,14 @@ class History:
     def _use(self, action: Callable[[sqlite3.Connection], Answer]) -> Answer:
         try:
             self._results.prepare()
-            inode = self._inode()
             try:
-                return self._attempt(action)
+                with self._locked(fcntl.LOCK_SH):
+                    return self._attempt(action)
             except sqlite3.Error as error:
                 if not is_damage(error):
                     raise
-                self._set_aside(inode, error)
-            return self._attempt(action)
+            with self._locked(fcntl.LOCK_EX):
+                return self._mend(action)
         except (sqlite3.Error, OSError) as error:
             cause = getattr(error, "strerror", None) or error
             raise StoreError(
@@ -133,22 +138,30 @@ class History:
             )
         return version
 
-    def _inode(self) -> int | None:
-        with suppress(FileNotFoundError):
-            return self._path.stat().st_ino
-        return None
-
-    def _set_aside(self, inode: int | None, error: sqlite3.Error) -> None:
-        aside = self._path.with_name(f"history.db.damaged-{new_run_id()}")
+    @contextmanager
+    def _locked(self, how: int) -> Iterator[None]:
+        """Whoever still had a file open that was set aside would delete the new one's journal."""
         folder = os.open(self._results.path, os.O_RDONLY)
         try:
-            fcntl.flock(folder, fcntl.LOCK_EX)
-            if inode is None or inode != self._inode():
-                return  # another run has just done this
-            self._path.with_name("history.db-journal").unlink(missing_ok=True)
-            self._path.rename(aside)
+            with suppress(OSError):  # some file systems have no locks
+                fcntl.flock(folder, how)
+            yield
         finally:
             os.close(folder)
+
+    def _mend(self, action: Callable[[sqlite3.Connection], Answer]) -> Answer:
+        try:
+            return self._attempt(action)  # another run may have just done this
+        except sqlite3.Error as error:
+            if not is_damage(error):
+                raise
+            self._set_aside(error)
+        return self._attempt(action)
+
+    def _set_aside(self, error: sqlite3.Error) -> None:
+        aside = self._path.with_name(f"history.db.damaged-{new_run_id()}")
+        self._path.with_name("history.db-journal").unlink(missing_ok=True)
+        self._path.rename(aside)
         self._warn(
             f"{self._path}: damaged ({error}); set aside as {aside.name} "
             "and rebuilt from the run folders"
@@ -165,15 +178,17 @@ def _create(database: sqlite3.Connection) -> None:
 def _ingest(database: sqlite3.Connection, run: RunFolder, *, complete: bool) -> None:
     name, size = run.path.name, run.events_file.stat().st_size
     outcomes, summarized = _read(run)
+    # A program may give a run the id of an earlier one whose folder is gone. Both count.
+    own, which = "FROM results WHERE run = ? AND at >= ?", (name, began(run))
     with transaction(database):
         known = database.execute("SELECT log_size FROM runs WHERE id = ?", (name,)).fetchone()
-        if known == (None,):
+        if known == (None,) and database.execute(f"SELECT 1 {own}", which).fetchone():
             return
         database.execute(
             "INSERT OR REPLACE INTO runs VALUES (?, ?)",
             (name, None if complete or summarized else size),
         )
-        database.execute("DELETE FROM results WHERE run = ?", (name,))
+        database.execute(f"DELETE {own}", which)
         database.executemany(
             "INSERT INTO results VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)",
             ((name, *outcome) for outcome in outcomes),

@@ -7,10 +7,11 @@ from mdtest.events import ResultsFolder, RunFolder
 
 
 def newest_first(results: ResultsFolder) -> list[RunFolder]:
-    return sorted(results.runs(), key=lambda run: (_began(run), run.path.name), reverse=True)
+    return sorted(results.runs(), key=lambda run: (began(run), run.path.name), reverse=True)
 
 
-def _began(run: RunFolder) -> str:
+def began(run: RunFolder) -> str:
+    """Empty for a log with no event that this version reads."""
     # Ids tell only the second, and file times do not outlive a copy.
     with suppress(UsageError):
         for event in run.events():

@@ -5,16 +5,16 @@ import shutil
 from contextlib import suppress
 
 from mdtest.errors import MdtestError
-from mdtest.events import ResultsFolder
+from mdtest.events import ResultsFolder, RunFolder
 from mdtest.files import adopt
 from mdtest.store.history import History
 from mdtest.store.liveness import is_live
-from mdtest.store.order import newest_first
+from mdtest.store.order import began, newest_first
 
 
 def prune_runs(results: ResultsFolder, keep: int) -> list[str]:
     """Keep the newest runs and any that are going on. Returns the ids of those removed."""
-    runs = newest_first(results)
+    runs = list(filter(_is_ours, newest_first(results)))
     doomed = [run for run in runs[keep:] if not is_live(run) and not run.path.is_symlink()]
     if not doomed or (results.path / "runs").is_symlink():
         return []
@@ -34,3 +34,10 @@ def prune_runs(results: ResultsFolder, keep: int) -> list[str]:
                 os.symlink(newest.path.relative_to(results.path), results.latest)
                 adopt(results.latest)
     return [run.path.name for run in reversed(doomed)]
+
+
+def _is_ours(run: RunFolder) -> bool:
+    """The results folder may also hold another program's runs/, or a newer mdtest's."""
+    with suppress(OSError):
+        return run.events_file.stat().st_size == 0 or bool(began(run))
+    return False
