@@ -34,6 +34,11 @@ def pid_of(checkout):
     return control.running_pid(str(checkout.path))
 
 
+def asked(checkout, action, **details):
+    """With more patience than `select` has, which a busy machine needs."""
+    return ask(str(checkout.path), action, timeout=60, **details)
+
+
 def test_it_starts_once_keeps_to_its_user_and_stops(served):
     pid, path = pid_of(served), Path(address(str(served.path)))
     assert f"pid {pid}," in served.mdtest("daemon", "start").expect(0).stdout
@@ -80,21 +85,36 @@ def test_a_garbled_request_does_not_end_it(served):
         with socket.socket(socket.AF_UNIX) as connection:
             connection.connect(address(str(served.path)))
             connection.sendall(request)
-    assert ask(str(served.path), "status")["pid"] == pid_of(served)
+    assert asked(served, "status")["pid"] == pid_of(served)
 
 
 def test_a_folder_that_others_can_open_is_not_used(served):
     home = Path(address(str(served.path))).parent
     home.chmod(0o755)
-    assert ask(str(served.path), "status") is None
+    assert asked(served, "status") is None
     assert "only you can open" in served.mdtest("daemon", "start").expect(3).stderr
     home.chmod(0o700)
 
 
 def test_it_ends_with_its_project(served):
     shutil.rmtree(served.path)
-    ask(str(served.path), "status")
+    asked(served, "status")
     wait_until(lambda: pid_of(served) is None)
+
+
+@pytest.mark.parametrize("place", ["specs", "specs/fixtures"])
+def test_a_folder_is_still_watched_once_a_link_to_it_is_gone(served, place):
+    def selected():
+        return list(asked(served, "select", changed=["c/x"], results_dir=None))
+
+    spec = served.spec("v2/c", "Works.", inputs="b/**")
+    (served.path / place).mkdir(exist_ok=True)
+    (link := served.path / place / "latest").symlink_to(served.path / "specs/v2")
+    assert selected() == []
+    link.unlink()
+    assert selected() == []
+    served.spec("v2/c", "Works.", inputs="c/**")
+    assert selected() == [spec]
 
 
 def test_every_answer_right_after_an_edit_is_that_of_a_fresh_index(served):
@@ -140,7 +160,7 @@ def test_every_answer_right_after_an_edit_is_that_of_a_fresh_index(served):
     answered = 0
     for step in range(300):
         chance.choice(edits)()
-        warm = ask(str(served.path), "select", timeout=20, changed=["a/x"], results_dir=None)
+        warm = asked(served, "select", changed=["a/x"], results_dir=None)
         try:
             index = Index(served.load(results_dir="fresh"))
             index.refresh()

@@ -1,9 +1,8 @@
 """An index that file events keep current, so that asking it need not look at every spec."""
 
 import os
-import posixpath
 import time
-from collections.abc import Generator
+from collections.abc import Generator, Iterable
 from pathlib import Path
 
 from watchfiles import Change, watch
@@ -40,8 +39,8 @@ class WarmIndex:
         if edited is None:
             # Watch afresh and only then look, so that nothing in a new folder falls in between.
             self._watch(roots)
+            self._folders = set(_folders_in(roots))
             index.refresh()
-            self._folders = {above for path in index.specs for above in _folders_above(path)}
         else:
             index.update(edited)
         self._is_sound = True
@@ -95,12 +94,16 @@ class WarmIndex:
         return {path for path in inside if path}
 
     def _edited_specs(self, index: Index, written: set[str]) -> set[str] | None:
-        """None if a spec or a folder may have come or gone."""
+        """None if a spec or a folder may have come or gone.
+
+        Any folder counts, and any link to one: a link shares its target's watch, and ends it.
+        """
         for path in written - index.specs:
             file = os.path.join(index.project.workdir, path)
-            is_folder = path in self._folders or os.path.isdir(file)
-            may_matter = is_folder or (is_markdown(path) and path not in index.found.left_out)
-            if may_matter and self._is_searched(file if is_folder else os.path.dirname(file)):
+            if file in self._folders or os.path.isdir(file):
+                return None
+            may_be_spec = is_markdown(path) and path not in index.found.left_out
+            if may_be_spec and self._is_searched(os.path.dirname(file)):
                 return None
         return written & index.specs
 
@@ -122,6 +125,7 @@ def _roots_of(project: Project) -> dict[str, int]:
     return {path: os.stat(path).st_ino for path in paths if os.path.exists(path)}
 
 
-def _folders_above(path: str) -> Generator[str, None, None]:
-    while path := posixpath.dirname(path):
-        yield path
+def _folders_in(roots: Iterable[str]) -> Generator[str, None, None]:
+    for root in roots:
+        for folder, inner, _ in os.walk(root):
+            yield from (os.path.join(folder, name) for name in inner)
