@@ -6,6 +6,13 @@ from pathlib import Path
 
 # With hooks and fsmonitor off it is safe to read a checkout that another user owns.
 _INERT = ("core.fsmonitor=false", "core.hooksPath=/dev/null", "safe.directory=*")
+_ENVIRONMENT = {
+    "GIT_OPTIONAL_LOCKS": "0",
+    # A partial clone would fetch what it lacks, through a program that the repository names.
+    "GIT_NO_LAZY_FETCH": "1",
+    "GIT_ALLOW_PROTOCOL": "",  # for a git that is too old to know the above
+    "LC_ALL": "C",
+}
 
 
 def git(folder: Path, *arguments: str, stdin: bytes = b"") -> str | None:
@@ -20,7 +27,7 @@ def git(folder: Path, *arguments: str, stdin: bytes = b"") -> str | None:
         done = subprocess.run(
             ["git", "--no-pager", *options, *arguments],
             cwd=folder,
-            env={**kept, "GIT_OPTIONAL_LOCKS": "0", "GIT_NO_LAZY_FETCH": "1", "LC_ALL": "C"},
+            env=kept | _ENVIRONMENT,
             input=stdin,
             capture_output=True,
             check=False,

@@ -1,4 +1,5 @@
 import os
+import shutil
 
 import pytest
 
@@ -122,6 +123,35 @@ def test_a_submodule_counts_by_its_edits_and_by_its_commit(repository, tmp_path)
     assert changed(repository) == ["lib/code.c"]
     assert not (tmp_path / "ran").exists()
     inner.commit()
-    assert "lib" in changed(repository)
+    assert "lib/" in changed(repository)
     repository.commit()
     assert "lib/" in changed(repository, "HEAD~")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda outer, lib: shutil.rmtree(lib),
+        lambda outer, lib: (shutil.rmtree(lib), outer.git("add", "--all")),
+        lambda outer, lib: shutil.rmtree(lib / ".git"),
+        lambda outer, lib: (lib / ".git/HEAD").unlink(),
+    ],
+    ids=["deleted", "staged", "no repository", "broken repository"],
+)
+def test_a_submodule_that_cannot_be_asked_counts_as_a_whole(repository, tmp_path, change):
+    inner = Checkout(repository.path / "lib", tmp_path)
+    inner.commit()
+    repository.commit()
+    change(repository, inner.path)
+    assert changed(repository) == ["lib/"]
+
+
+def test_a_file_in_conflict_counts(repository):
+    repository.git("branch", "work")
+    for branch in ("main", "work"):
+        repository.git("switch", branch)
+        repository.write("in two words", branch)
+        repository.commit()
+    with pytest.raises(AssertionError):
+        repository.git("merge", "main")
+    assert changed(repository, "HEAD") == ["in two words"]

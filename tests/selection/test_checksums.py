@@ -83,6 +83,14 @@ def test_a_deletion_a_mode_and_a_name_change_the_checksum(covered, change):
     assert not unchanged(covered)
 
 
+def test_an_empty_folder_counts(covered):
+    (folder := covered.path / "src/uploads").mkdir()
+    passes(covered)
+    assert unchanged(covered)
+    folder.rmdir()
+    assert not unchanged(covered)
+
+
 @pytest.mark.parametrize("pause", [0, 0.1])
 def test_an_edit_that_keeps_size_and_mtime_is_seen(covered, pause):
     file = covered.write("src/main.py", "one\n")

@@ -2,6 +2,8 @@
 
 import fcntl
 import json
+import re
+import shutil
 import sqlite3
 import subprocess
 import time
@@ -100,6 +102,31 @@ def test_since_runs_what_is_affected_with_its_dependencies(desk):
     assert desk.plan("--since=nothing") == [base, other, top]
 
 
+@pytest.mark.parametrize("flag", ["--since=HEAD", "--changed"])
+def test_a_spec_that_is_left_out_warns_of_globs_that_match_nothing(desk, flag):
+    for name in ("src/app.ts", "deep/er/uv.lock", "node_modules/lib/x.js"):
+        desk.write(name, "one")
+    sound = ["src/**", "*.lock", "er/", "/src/[a-c]pp.t?", "node_modules/lib/", "!docs/"]
+    for name in "ab":
+        desk.spec(name, inputs=[*sound, "scr/**", "*.{js,ts}"])
+    assert "matches no file" not in desk.run().expect(0).output
+    subprocess.run("git init -q && git add . && git commit -qm Start", shell=True, check=True)
+    said = [notice["message"] for notice in desk.run(flag, "--jobs=1").expect(0).events("notice")]
+    dead = re.findall(r'specs/a.md:2: inputs "(.*)" matches no file', "\n".join(said))
+    assert dead == ["scr/**", "*.{js,ts}"]
+    assert not any("specs/b.md" in message for message in said)
+
+
+def test_a_run_id_that_is_used_again_hides_no_failure(desk):
+    spec = desk.spec("a", passes(), fails())
+    for status in ("success", "failure"):
+        with Session(desk.path, sandbox=desk.backend, run_id="build-7") as session:
+            assert session.run_file(spec).status == status
+        shutil.rmtree(session.folder)
+    assert desk.plan("--failed") == [spec]
+    assert json.loads(desk.mdtest("history", "--json").stdout)["specs"][0]["runs"] == 2
+
+
 def test_a_newer_history_stops_only_the_runs_that_need_it(desk):
     desk.spec("a", inputs="a.txt")
     file = desk.write(".mdtest/history.db", b"")
@@ -162,6 +189,37 @@ def test_resume_never_takes_over_a_stale_pass(desk, killed, monkeypatch, change)
 @pytest.mark.parametrize("flag", ["--fail-on-flaky", "--model=other"])
 def test_resume_reruns_what_its_own_flags_would_not_accept(desk, killed, flag):
     assert judged(desk, "--resume", flag) == ["a", "b"]
+
+
+def test_resume_with_replay_only_takes_over_no_pass_that_has_no_proof(desk, killed):
+    assert desk.run("--resume", "--replay-only").verdicts["specs/a.md"] == ("failure", "proof")
+
+
+def test_resume_runs_a_spec_that_was_written_since(desk, killed):
+    time.sleep(0.02)  # file times lag behind the clock
+    desk.spec("new", fails())
+    assert judged(desk, "--resume") == ["b", "new"]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda desk: desk.settings(), lambda desk: (desk.path / "specs/x").rename("specs/y")],
+    ids=["settings", "renamed folder"],
+)
+def test_resume_runs_old_files_that_have_joined_the_suite(desk, change):
+    desk.settings('exclude = "c.md"')
+    for name in ("a", "b", "c", "x/d"):
+        desk.spec(name)
+    kill_after(desk.run("--jobs=1"), 1)
+    time.sleep(0.02)
+    change(desk)
+    assert desk.plan("--resume") == desk.plan()
+
+
+def test_a_spec_that_is_gone_does_not_keep_a_run_unfinished(desk, killed):
+    (desk.path / "specs/b.md").unlink()
+    assert judged(desk, "--resume") == []
+    assert judged(desk, "--resume") == ["a"]
 
 
 def test_resume_does_not_hide_a_later_failure(desk, killed):

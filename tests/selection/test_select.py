@@ -18,6 +18,7 @@ def test_files_are_named_from_the_current_folder(suite):
     assert suite.select("main.py", cwd="api") == both
     assert suite.select("--workdir", suite.path, "api/main.py", cwd="..") == both
     assert suite.select(suite.path / "web/gone.js") == ["specs/web.md"]
+    assert len(suite.select("./", "--results-dir=../results")) == 3
     outside = suite.mdtest("select", "../elsewhere.py").expect(0)
     assert (outside.stdout, "outside the workdir" in outside.stderr) == ("", True)
 

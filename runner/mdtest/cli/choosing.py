@@ -77,7 +77,8 @@ def choose(
     if failed:
         _by_history(choice, project)
     if resume:
-        _resume(choice, project, is_narrowed=shard is not None or since is not None or failed)
+        is_narrowed = shard is not None or since is not None or failed
+        _resume(choice, project, suite, is_narrowed=is_narrowed)
     return choice
 
 
@@ -96,13 +97,18 @@ def _by_changes(choice: Choice, project: Project, suite: Suite, ref: str) -> Non
     from mdtest.plan.changes import changes_since
     from mdtest.plan.coverage import coverage_of
     from mdtest.plan.selection import Selector
+    from mdtest.plan.walk import DeadGlobs
 
     changes, selector = changes_since(project.workdir, ref), Selector(project)
     for warning in changes.warnings:
         choice.warn(warning)
     for path, spec in suite.specs.items():
         selector.put(path, coverage_of(project, spec))
-    choice.keep(set(selector.affected(changes.paths)), "--since")
+    affected, dead_globs = set(selector.affected(changes.paths)), DeadGlobs(project)
+    for path in choice.paths:
+        for warning in () if path in affected else dead_globs.warnings(suite.specs[path]):
+            choice.warn(warning)
+    choice.keep(affected, "--since")
 
 
 def _by_history(choice: Choice, project: Project) -> None:
@@ -120,27 +126,28 @@ def _by_history(choice: Choice, project: Project) -> None:
         choice.warn("--failed: no earlier result is known, so every spec runs")
 
 
-def _resume(choice: Choice, project: Project, *, is_narrowed: bool) -> None:
+def _resume(choice: Choice, project: Project, suite: Suite, *, is_narrowed: bool) -> None:
     from mdtest.events import ResultsFolder
-    from mdtest.run.resume import find_interrupted
+    from mdtest.run.resume import find_interrupted, unknown_to
     from mdtest.store.history import History
 
     History(ResultsFolder(project.results_dir), choice.warn).refuse_newer()
-    if (interrupted := find_interrupted(project)) is None:
-        choice.warn("--resume: no run was left unfinished, so this one starts afresh")
+    wanted = {spec.path for spec in suite.ordered(choice.paths)}
+    if (interrupted := find_interrupted(project, wanted)) is None:
+        choice.warn("--resume: no run of these specs was left unfinished, so this starts afresh")
         return
     plan, choice.finished = interrupted.plan, interrupted.finished
     choice.say(f"resuming run {plan.run_id}")
     if is_narrowed:
         return
     planned = {spec.test_file for spec in plan.specs}
-    needed = {other for spec in plan.specs for other in spec.depends}
-    if missing := planned - needed - set(choice.paths):
+    new = unknown_to(plan, project, set(choice.paths) - planned)
+    if missing := planned - wanted:
         choice.warn(
             f"--resume leaves out {plural(len(missing), 'spec')} of that run, such as "
             f"{min(missing)}; give the same paths and filters as before"
         )
-    else:
+    elif not new:
         choice.shard = plan.shard
     if not planned.isdisjoint(choice.paths):
-        choice.keep(planned, "--resume")
+        choice.keep(planned | new, "--resume")

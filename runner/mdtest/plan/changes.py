@@ -8,13 +8,10 @@ from typing import NamedTuple
 from mdtest.git import git
 from mdtest.text import one_line
 
-_SETTINGS = (
-    "core.trustctime=true",
-    "core.checkStat=default",
-    "core.untrackedCache=false",
-    # A partial clone would fetch what it lacks, through a program that the repository names.
-    *(f"protocol.{name}allow=never" for name in ("", "ext.", "file.", "git.", "ssh.")),
-)
+_SETTINGS = ("core.trustctime=true", "core.checkStat=default", "core.untrackedCache=false")
+# How many fields stand before the path in a line of `git status`: changed, unmerged, untracked.
+_FIELDS = {"1": 8, "u": 10, "?": 1}
+_SUBMODULE = "160000"
 # Index entries that `git status` does not look into: submodules, and those marked to be skipped.
 _UNCHECKED = re.compile(r"\0(?!H 1[02]0)(\w) (\d+) (\w+) \d\t([^\0]+)")
 
@@ -57,7 +54,7 @@ def _since(folder: Path, ref: str) -> set[str]:
             *(base, "HEAD"),
         ).split("\0")
         for modes, path in zip(fields[::2], fields[1::2], strict=False):
-            changed.add(path + "/" * ("160000" in modes[1:].split()[:2]))
+            changed.add(path + "/" * (_SUBMODULE in modes[1:].split()[:2]))
     return changed
 
 
@@ -66,25 +63,35 @@ def _uncommitted(folder: Path) -> set[str]:
     status = _ask(
         folder,
         *_without_filters(folder),
-        *("status", "--porcelain", "-z", "--no-renames", "--untracked-files=all"),
+        *("status", "--porcelain=v2", "-z", "--no-renames", "--untracked-files=all"),
         # To look for edits in a submodule, git would run that repository's own filters.
         *("--ignore-submodules=dirty", "--", "."),
     )
-    changed = {line[3:].removeprefix(prefix) for line in status.split("\0") if line}
+    changed = set()
+    for line in status.split("\0"):
+        if count := _FIELDS.get(line[:1]):
+            *fields, path = line.split(" ", count)
+            changed.add(path.removeprefix(prefix) + "/" * (_SUBMODULE in fields))
     tracked = _ask(folder, "ls-files", "-z", "-v", "--stage")
     if prefix and not tracked and not changed:
         raise _CannotTellError("git ignores this folder")
     for tag, mode, blob, path in _UNCHECKED.findall("\0" + tracked):
         file = folder / path
-        if mode == "160000":
-            if os.path.lexists(file / ".git") and not file.is_symlink():
-                changed |= {f"{path}/{inner}" for inner in _uncommitted(file)}
+        if mode == _SUBMODULE:
+            changed |= {f"{path}/{inner}" for inner in _in_submodule(file)}
         elif os.path.isfile(file):
             if _ask(folder, "hash-object", "--no-filters", "--", path).strip() != blob:
                 changed.add(path)
         elif tag not in "Ss":  # else left out by a sparse checkout
             changed.add(path)
     return changed
+
+
+def _in_submodule(folder: Path) -> set[str]:
+    if folder.is_symlink() or not any(folder.glob("*")):
+        return set()
+    # With files but no repository of its own, nothing tells which of them changed.
+    return {""} if _ask(folder, "rev-parse", "--show-prefix").strip() else _uncommitted(folder)
 
 
 def _without_filters(folder: Path) -> list[str]:

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 from mdtest import __version__
 from mdtest.errors import UsageError
 from mdtest.plan.coverage import Coverage, coverage_of, settings_files
-from mdtest.plan.scan import Listing, Scan, Scanner
+from mdtest.plan.scan import Scan, Scanner
+from mdtest.plan.walk import Listing, Walker
 from mdtest.specs.project import Project
 from mdtest.specs.spec import Spec, load_spec
 from mdtest.specs.tree import Tree
@@ -64,7 +65,7 @@ class Checksums:
         self, project: Project, tree: Callable[[], Tree], key: bytes, top: set[str], *, always: bool
     ) -> None:
         self._project, self._tree, self._key = project, tree, key
-        self._scanner = Scanner(project, key, top)
+        self._walker, self._scanner = Walker(project), Scanner(project, key, top)
         self._is_small = True if always else None
         self._lock = threading.Lock()
         self._looks_begun = 0
@@ -108,7 +109,7 @@ class Checksums:
         """What can still be told where the project was too big to hash."""
         with self._lock:
             if spec.soft not in self._touched_ns:
-                everything = self._scanner.everything(self._hidden(spec))
+                everything = self._walker.everything(self._hidden(spec))
                 self._touched_ns[spec.soft] = self._scanner.last_touched(everything)
             return self._touched_ns[spec.soft] >= moment_ns
 
@@ -140,7 +141,7 @@ class Checksums:
         listing = Listing(settings_files(self._project) | covered.keys())
         listing.files.update(file for coverage in covered.values() for file in coverage.files)
         for inputs in {coverage.inputs for coverage in covered.values()} - {()}:
-            self._scanner.add_matching(inputs, listing)
+            self._walker.add_matching(inputs, listing)
         listing.files.discard(spec.proof_path)
         return self._scanner.scan(listing)
 
@@ -162,7 +163,7 @@ class Checksums:
             shared_from = None if fresh else self._shared_from
             if scan is None or number <= (asked if shared_from is None else shared_from):
                 self._looks_begun += 1
-                scan = self._scanner.scan(self._scanner.everything(hidden))
+                scan = self._scanner.scan(self._walker.everything(hidden))
                 self._newest[spec.soft] = self._looks_begun, scan
             return scan
 

@@ -5,8 +5,10 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from mdtest.specs.globs import Globs
 from mdtest.specs.project import Project, is_dockerfile
 from mdtest.specs.spec import Spec
+from mdtest.specs.workdir import SETTINGS_FILE
 
 _LITERAL_FOLDERS = re.compile(r"(?:[^*?\[\\/]+(?:/|\Z))*")
 
@@ -16,27 +18,29 @@ class Coverage(NamedTuple):
     """Globs; none stands for the whole project."""
     proof: str
     files: tuple[str, ...]
-    """Its Dockerfiles, and the file that it links to."""
+    """Its Dockerfiles, that of `init`, and the file that it links to."""
     depends: tuple[str, ...]
 
 
 def coverage_of(project: Project, spec: Spec) -> Coverage:
     images = [spec.settings.image, *(service.image for service in spec.settings.services.values())]
-    files = [image[2:] for image in images if image and is_dockerfile(image)]
+    if project.settings.init:  # it runs in the project's image, whatever the spec's is
+        images.append(project.settings.image)
+    files = [image[2:] for image in dict.fromkeys(images) if image and is_dockerfile(image)]
     if os.path.islink(spec.file) and (target := project.relative(os.path.realpath(spec.file))):
         files.append(target)
-    inputs = spec.settings.inputs
+    # An empty glob, as from an unset variable, is none: taken at its word it would cover nothing.
+    inputs = tuple(glob for glob in spec.settings.inputs if Globs.of((glob,)))
     if inputs and all(glob.startswith("!") for glob in inputs):
         inputs = ("**", *inputs)  # taking back from nothing would cover nothing
     return Coverage(inputs, spec.proof_path, tuple(files), spec.depends)
 
 
 def settings_files(project: Project) -> set[str]:
-    """With mdtest.toml even where there is none, since deleting it is a change too."""
-    names = {"mdtest.toml"}
-    if (file := project.settings_file) is not None:
-        names |= {file.name, project.relative(file.resolve()) or file.name}
-    return names
+    """With those that would hold the settings if they had any, since removal is a change too."""
+    if (file := project.settings_file) is None:
+        return {SETTINGS_FILE, "pyproject.toml"}
+    return {SETTINGS_FILE, file.name, project.relative(file.resolve()) or file.name}
 
 
 @lru_cache(maxsize=4096)

@@ -1,34 +1,24 @@
-"""Listing and hashing the files that globs cover. A file is read again only if its stamp moved."""
+"""Hashing the files that globs cover. A file is read again only if its stamp moved."""
 
 import hashlib
 import hmac
 import os
-import re
 import stat
 import threading
 import time
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import islice
 
 from mdtest.events import ResultsFolder
-from mdtest.plan.coverage import anchors
-from mdtest.specs.globs import Globs
+from mdtest.plan.walk import OWN_SCRATCH, Listing, Walker
 from mdtest.specs.project import Project
 from mdtest.specs.tree import CACHES
-from mdtest.specs.workdir import PROOF_FILE, PROOFS_FOLDER, STATUS_FILE
+from mdtest.specs.workdir import PROOFS_FOLDER
 from mdtest.store.cache import Cache, Fact, is_settled, stamp_of
 
 MANY_FILES = 5000
 MANY_BYTES = 64 * 2**20
-_OWN_SCRATCH = re.compile(r"\.mdtest-[0-9a-f]{12,}(\.tmp)?\Z")
-
-
-@dataclass
-class Listing:
-    files: set[str] = field(default_factory=set)
-    folders: set[str] = field(default_factory=set)
-    """Where the files were looked for. Only their times show that one was removed."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +33,7 @@ class Scan:
 
 def top_names(project: Project) -> set[str]:
     try:
-        return {name for name in os.listdir(project.workdir) if not _OWN_SCRATCH.match(name)}
+        return {name for name in os.listdir(project.workdir) if not OWN_SCRATCH.match(name)}
     except OSError:
         return set()
 
@@ -54,26 +44,13 @@ class Scanner:
     def __init__(self, project: Project, key: bytes, top: set[str]) -> None:
         self._project, self._key, self._top = project, key, top
         self._root = os.path.join(project.workdir, "")
-        self._never = {STATUS_FILE, PROOF_FILE, project.relative(project.results_dir)}
         self._cache = Cache(ResultsFolder(project.results_dir), "digest")
         self._lock = threading.Lock()
         self._known: dict[str, Fact] = {}
         self._unsaved: dict[str, Fact] = {}
 
-    def add_matching(self, inputs: tuple[str, ...], listing: Listing) -> None:
-        """The files that the globs match. A cache folder counts only if one of them names it."""
-        globs = Globs.of(inputs)
-        named = {part for glob in inputs if glob[:1] != "!" for part in glob.split("/")}
-        for start in anchors(inputs):
-            found = self._walk(start, CACHES - named, (), listing.folders)
-            listing.files.update(filter(globs.match, found))
-
-    def everything(self, hidden: Collection[str]) -> Listing:
-        folders: set[str] = set()
-        return Listing(set(self._walk("", CACHES, hidden, folders)), folders)
-
     def is_big(self, hidden: Collection[str]) -> bool:
-        files = list(islice(self._walk("", CACHES, hidden, set()), MANY_FILES + 1))
+        files = list(islice(Walker(self._project).walk("", CACHES, hidden, set()), MANY_FILES + 1))
         sizes = (facts.st_size for path in files if (facts := self._stat(path)))
         return len(files) > MANY_FILES or sum(sizes) > MANY_BYTES
 
@@ -111,47 +88,6 @@ class Scanner:
         with self._lock:
             self._cache.write(self._unsaved)
             self._unsaved = {}
-
-    def _walk(
-        self,
-        start: str,
-        skipped: Collection[str],
-        hidden: Collection[str],
-        folders: set[str],
-    ) -> Iterator[str]:
-        if not os.path.isdir(self._root + start):
-            if os.path.lexists(self._root + start):
-                yield start
-                return
-            while start and not os.path.isdir(self._root + start):
-                start = os.path.dirname(start)
-            folders.add(start)
-            return
-        left_out = {*self._never, *hidden}
-        pending, followed = [] if start in left_out else [start], set()
-        while pending:
-            folders.add(folder := pending.pop())
-            prefix = os.path.join(folder, "")
-            try:
-                entries = sorted(os.scandir(self._root + folder), key=lambda entry: entry.name)
-            except OSError:
-                yield folder
-                continue
-            for entry in entries:
-                path = prefix + entry.name
-                if entry.name in skipped or entry.name == PROOFS_FOLDER or path in left_out:
-                    continue
-                if entry.is_dir(follow_symlinks=False):
-                    pending.append(path)
-                    continue
-                if not _OWN_SCRATCH.match(entry.name):
-                    yield path
-                if entry.is_symlink() and os.path.isdir(entry.path):
-                    # What lies outside the workdir is not in the sandbox either.
-                    target = self._project.relative(os.path.realpath(entry.path))
-                    if target and target not in followed and target not in left_out:
-                        followed.add(target)
-                        pending.append(path)
 
     def _stat(self, path: str) -> os.stat_result | None:
         for look in (os.stat, os.lstat):

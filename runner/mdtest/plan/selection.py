@@ -66,14 +66,15 @@ class Selector:
         """
         if changed is None:
             return dict.fromkeys(self._covered, Why("unknown"))
-        settings = settings_files(self._project)
-        results = f"{self._project.relative(self._project.results_dir) or '/'}/"
+        # The file may lie in a folder that changed as a whole, such as a submodule.
+        settings = {path for file in settings_files(self._project) for path in _upwards(file)}
+        results = self._project.relative(self._project.results_dir)
         found: dict[str, Why] = {}
         spent = {("", _PROJECT)} if by_name else set()
         for path in sorted(set(changed)):
-            if f"{path}/".startswith(results):
+            if results and f"{path}/".startswith(f"{results}/"):
                 continue
-            if path in settings:
+            if path.rstrip("/") in settings:
                 return dict.fromkeys(self._covered, Why("settings", path)) | found
             for filed, claim in self._hits(path, spent):
                 spent.add((filed, claim))

@@ -13,6 +13,7 @@ from mdtest.events import Listener, Notice, ResultsFolder, RunFolder, SpecResult
 from mdtest.files import write_file
 from mdtest.plan.checksum import Basis, Checksums
 from mdtest.plan.scan import top_names
+from mdtest.plan.walk import DeadGlobs
 from mdtest.run.resume import Finished
 from mdtest.specs.project import Project
 from mdtest.specs.spec import Spec
@@ -43,6 +44,7 @@ class Memory:
         self._project, self._tree, self._emit, self._always = project, tree, emit, always
         self._results = ResultsFolder(project.results_dir)
         self._history = History(self._results, self._warn)
+        self._dead_globs = DeadGlobs(project)
         self._lock = threading.RLock()
         self._warned: set[str] = set()
         self._made: Checksums | None = None
@@ -63,7 +65,10 @@ class Memory:
         matters = self._always or bool(spec.settings.inputs)
         with self._lock:
             unchanged = matters and checksum is not None and checksum == self._last_success(spec)
-            if not (unchanged and self._always):
+            if unchanged and self._always:
+                for warning in self._dead_globs.warnings(spec):
+                    self._warn(warning)
+            else:
                 self._own[spec.path] = None  # until it passes again
         told = {}
         if spec.settings.inputs and checksum:

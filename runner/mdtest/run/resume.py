@@ -3,9 +3,11 @@
 This finds their results and copies them. Whether one still holds is for `Memory` to say.
 """
 
+import os
 import shutil
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import datetime
 
 from mdtest.errors import UsageError
 from mdtest.events import (
@@ -51,8 +53,11 @@ class _Log:
     is_whole: bool = False
 
 
-def find_interrupted(project: Project) -> Interrupted | None:
-    """The newest run that was cut short, unless later runs have done all that it left."""
+def find_interrupted(project: Project, wanted: set[str]) -> Interrupted | None:
+    """The newest run that was cut short, unless later runs have done all that it left.
+
+    Only the `wanted` specs count, or one that is gone would keep a run unfinished for good.
+    """
     plan: Plan | None = None
     later: set[str] = set()
     finished: dict[str, Finished] = {}
@@ -61,7 +66,7 @@ def find_interrupted(project: Project) -> Interrupted | None:
         if log.plan is None or log.plan.dry_run or log.plan.workdir != str(project.workdir):
             continue
         if plan is None and not log.is_whole and log.plan.specs:
-            planned = {spec.test_file for spec in log.plan.specs}
+            planned = {spec.test_file for spec in log.plan.specs} & wanted
             if later >= (planned - log.ended.keys() or planned):
                 return None
             plan = log.plan
@@ -76,10 +81,27 @@ def find_interrupted(project: Project) -> Interrupted | None:
     return Interrupted(plan, finished) if plan else None
 
 
+def unknown_to(plan: Plan, project: Project, others: set[str]) -> set[str]:
+    """Of the specs that a run did not plan, those that it may not have left out on purpose."""
+    try:
+        began = datetime.fromisoformat(plan.timestamp).timestamp()
+        # New settings can bring in old files, and a folder that was renamed keeps their times.
+        settings = project.settings_file
+        if (settings and settings.stat().st_ctime >= began) or not all(
+            os.path.lexists(project.workdir / spec.test_file) for spec in plan.specs
+        ):
+            return others
+        return {path for path in others if os.lstat(project.workdir / path).st_ctime >= began}
+    except (OSError, ValueError):
+        return others
+
+
 def may_carry(finished: Finished, options: Options) -> bool:
     """Whether this run's flags would let the result stand."""
     result = finished.end.result
     if result.flaky and options.fail_on_flaky != (result.reason == "flaky"):
+        return False
+    if options.replay_only and result.status == "success" and result.proof_file is None:
         return False
     if result.judged:
         awaits_review = result.reason == "proof" and result.trust == "rejudged"
