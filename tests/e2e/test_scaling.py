@@ -69,7 +69,8 @@ def test_watch_calls_the_model_only_with_judge(project):
     def save_and_stop(text, *flags, **options):
         watching = project.start("watch", *flags, **options)
         watching.wait_until(lambda: "watching" in watching.output)
-        project.write("a.txt", text)
+        # In one step: a busy machine could take the steps of a write for two saves.
+        project.write("../draft", text).rename(project.path / "a.txt")
         watching.wait_until(lambda: watching.output.count("watching") == 2)
         watching.signal(signal.SIGINT)
         return watching.wait().expect(130)

@@ -9,6 +9,7 @@ from mdtest.errors import UsageError
 from mdtest.plan import index as index_module
 from mdtest.plan.index import Index
 from mdtest.plan.saves import affected_by_saves
+from mdtest.plan.suite import Filters
 from mdtest.specs.globs import Globs
 
 
@@ -61,6 +62,23 @@ def test_inputs_that_only_take_back_cover_the_rest(checkout):
     assert reasons(checkout, "docs/a.txt") == {}
 
 
+@pytest.mark.parametrize("glob", ["", "/", "# none yet"])
+def test_an_empty_glob_is_as_good_as_none(checkout, glob):
+    checkout.spec("a", "Works.", inputs=[glob])
+    assert reasons(checkout, "src/a.py") == {"a": "project"}
+
+
+def test_settings_count_once_they_are_removed_and_where_they_link_to(checkout):
+    checkout.spec("a", "Works.", inputs="a/**")
+    settings = checkout.path / "mdtest.toml"
+    settings.unlink()
+    checkout.write("pyproject.toml", "[project]\n")
+    assert reasons(checkout, "pyproject.toml") == {"a": "settings"}
+    settings.symlink_to(checkout.write("submodule/shared.toml", ""))
+    assert reasons(checkout, "submodule/") == {"a": "settings"}
+    assert reasons(checkout, "pyproject.toml", "submodule/other") == {}
+
+
 def test_a_changed_folder_stands_for_all_that_may_be_in_it(checkout):
     checkout.spec("a", "Works.", inputs="vendor/lib/src/*.c")
     checkout.spec("b", "Works.", inputs="vendor/other/**")
@@ -73,6 +91,16 @@ def test_a_dependency_outside_the_suite_passes_its_changes_on(checkout):
     checkout.write("shared/login.md", "---\ninputs: auth/**\n---\nWorks.")
     checkout.spec("a", "Works.", inputs="a/**", depends="../shared/login.md")
     assert reasons(checkout, "auth/x") == {"a": "depends"}
+
+
+def test_a_spec_with_its_own_image_covers_the_one_that_init_runs_in(checkout):
+    checkout.write("Dockerfile", "FROM scratch\n")
+    checkout.spec("a", "Works.", inputs="a/**", image="python:3")
+    checkout.settings('image = "./Dockerfile"')
+    time.sleep(0.1)
+    assert reasons(checkout, "Dockerfile") == {}
+    checkout.settings('image = "./Dockerfile"', 'init = "make"')
+    assert reasons(checkout, "Dockerfile") == {"a": "file"}
 
 
 def test_a_linked_spec_covers_its_target(checkout):
@@ -148,5 +176,5 @@ def test_a_saved_file_that_git_ignores_counts_only_where_it_is_named(checkout):
     checkout.write(".gitignore", "dist/\n")
     checkout.spec("all", "Works.")
     checkout.spec("built", "Works.", inputs="dist/**")
-    assert affected_by_saves(checkout.load(), (), {"dist/app.js"}) == ["specs/built.md"]
-    assert affected_by_saves(checkout.load(), (), {"src/app.js"}) == ["specs/all.md"]
+    for saved, spec in (("dist/app.js", "specs/built.md"), ("src/app.js", "specs/all.md")):
+        assert affected_by_saves(checkout.load(), (), Filters(), {saved}) == [spec]

@@ -1,8 +1,22 @@
 """`mdtest watch`, with dry runs as its children, so that no engine is needed."""
 
+import re
 import signal
 
 import pytest
+
+
+def start(checkout, *flags):
+    running = checkout.start("watch", "--", "--dry-run", *flags)
+    running.wait_until(lambda: "watching" in running.output)
+    return running
+
+
+def save(checkout, name):
+    """In one step: a busy machine could take the steps of a write for two saves."""
+    top = name.split("/")[0]
+    checkout.write(f"../draft/{name}", "x")
+    (checkout.path.parent / "draft" / top).rename(checkout.path / top)
 
 
 @pytest.fixture
@@ -10,14 +24,13 @@ def watching(checkout):
     checkout.spec("a", "Works.", inputs="a/**")
     checkout.spec("b", "Works.", inputs="b/**/*.py")
     checkout.write("b/lib/util.py", "x")
-    running = checkout.start("watch", "--", "--dry-run")
-    running.wait_until(lambda: "watching" in running.output)
-    return running
+    return start(checkout)
 
 
 def test_a_save_runs_only_the_specs_that_it_affects(checkout, watching):
-    for name in ("b/.main.py.swp", "b/__pycache__/main.pyc", "elsewhere", "a/new/main.py"):
+    for name in ("b/.main.py.swp", "b/__pycache__/main.pyc", "elsewhere"):
         checkout.write(name, "x")
+    save(checkout, "a/new/main.py")
     watching.wait_until(lambda: "specs/a.md" in watching.output)
     watching.signal(signal.SIGTERM)
     assert watching.wait().expect(143).output.count("running 1 spec") == 1
@@ -39,5 +52,29 @@ def test_a_save_stays_due_while_a_spec_is_broken(checkout, watching):
     watching.wait().expect(130)
 
 
-def test_a_path_that_does_not_exist_is_refused(checkout):
-    assert "no such file" in checkout.mdtest("watch", "nothing").expect(2).stderr
+def test_what_a_run_writes_in_the_project_starts_no_other(checkout):
+    checkout.spec("all", "Works.")
+    running = start(checkout, "-o", "report.json")
+    save(checkout, "x")
+    running.wait_until(lambda: running.output.count("watching") >= 2)
+    checkout.write(f".mdtest-{'0' * 32}", "")  # as a run probes what the engine sees
+    save(checkout, "y")
+    running.wait_until(lambda: "y changed" in running.output)
+    assert re.findall(r"(\S+) changed", running.output) == ["x", "y"]
+    assert (checkout.path / "report.json").exists()
+
+
+def test_the_runs_filters_and_settings_narrow_what_is_affected(checkout):
+    for name, tag in (("a", "fast"), ("b", "slow"), ("c", "fast")):
+        checkout.spec(name, "Works.", tags=tag)
+    running = start(checkout, "--tag=fast", "--exclude=c.md")
+    save(checkout, "x")
+    running.wait_until(lambda: "specs/a.md" in running.output)
+    assert "running 1 spec" in running.output
+
+
+@pytest.mark.parametrize(
+    ("words", "message"), [(["nothing"], "no such file"), (["--", "--jbos=2"], "--jbos")]
+)
+def test_a_bad_path_or_flag_is_refused_at_once(checkout, words, message):
+    assert message in checkout.mdtest("watch", *words).expect(2).stderr

@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
@@ -31,15 +32,23 @@ def command(
 
     Only proofs are replayed, unless --judge is given. Flags after -- go to each `mdtest run`.
     """
+    from mdtest.cli import run
+    from mdtest.cli.flags import take_settings
+    from mdtest.cli.outputs import take_outputs
     from mdtest.plan.saves import Saves, affected_by_saves
+    from mdtest.plan.suite import Filters
     from mdtest.specs.discovery import discover
     from mdtest.specs.workdir import PROOFS_FOLDER
 
     count = next((n for n, word in enumerate(arguments) if word.startswith("-")), len(arguments))
     paths, flags = arguments[:count], [*([] if judge else ["--replay-only"]), *arguments[count:]]
-    project = open_project(workdir, results_dir)
+    given = run.command.make_context("mdtest run", list(flags)).params
+    settings, results_dir = take_settings(given), given["results_dir"] or results_dir
+    filters = Filters(given["keywords"], given["tags"], given["category"])
+    project = open_project(given["workdir"] or workdir, results_dir, settings)
     discover(project, paths)
-    runs, saves = _Runs(), Saves(project.workdir)
+    reports = {project.relative(file) for file in vars(take_outputs(given)).values() if file}
+    runs, saves = _Runs(), Saves(project.workdir, reports)
     _say(
         f"watching {project.workdir}" + ("" if judge else " (replay only; --judge calls the model)")
     )
@@ -50,8 +59,8 @@ def command(
             continue
         saved, unanswered = set(), unanswered | saved
         try:
-            project = open_project(str(project.workdir), results_dir)
-            specs = affected_by_saves(project, paths, unanswered)
+            project = open_project(str(project.workdir), results_dir, settings)
+            specs = affected_by_saves(project, paths, filters, unanswered)
         except (UsageError, NoSpecsError) as error:
             # What was saved stays due until the spec or the settings are mended.
             click.echo(printable(str(error)), err=True)
@@ -65,7 +74,7 @@ def command(
         # What a run itself writes must not start the next: its proofs, and with soft
         # isolation anything at all.
         saved = {path for path in saves.take(project) if PROOFS_FOLDER not in path.split("/")}
-        if saved and _any_soft(project, files, flags):
+        if saved and _any_soft(project, files):
             _say("passing over changes made during a run with soft isolation")
             saved = set()
         _say("watching")
@@ -75,6 +84,7 @@ class _Runs:
     """Starts each run as a child, and on a signal lets it clean up before ending too."""
 
     def __init__(self) -> None:
+        self._is_running = False
         self._child: int | None = None
         self._ending: int | None = None
         for number in _ENDINGS:
@@ -84,31 +94,34 @@ class _Runs:
         import subprocess
 
         where = ("--workdir", str(project.workdir), "--results-dir", str(project.results_dir))
+        self._is_running = True
         # In a session of its own, the child gets Ctrl-C once, from here, rather than twice.
         with subprocess.Popen(
             [sys.executable, "-P", "-m", "mdtest", "run", *where, *flags, "--", *files],
             stdin=subprocess.DEVNULL,
             start_new_session=True,
         ) as child:
-            self._child = child.pid
+            early, self._child = self._ending, child.pid
+            if early is not None:
+                self._end(early, None)
             child.wait()
-            self._child = None
+        self._is_running, self._child = False, None
         if self._ending is not None:
             sys.exit(128 + self._ending)
 
     def _end(self, number: int, _: object) -> None:
-        if self._child is None:
+        if not self._is_running:
             # An exception raised inside watchfiles would come out as a KeyboardInterrupt.
             os._exit(128 + number)
         self._ending = number
-        os.kill(self._child, signal.SIGTERM if number == signal.SIGHUP else number)
+        if self._child is not None:  # else it is starting, and `run` passes the signal on
+            with suppress(ProcessLookupError):
+                os.kill(self._child, signal.SIGTERM if number == signal.SIGHUP else number)
 
 
-def _any_soft(project: Project, files: Sequence[str], flags: Sequence[str]) -> bool:
+def _any_soft(project: Project, files: Sequence[str]) -> bool:
     from mdtest.plan.suite import load_suite
 
-    if any(flag.lower() in ("soft", "--isolation=soft") for flag in flags):
-        return True
     try:
         return any(spec.soft for spec in load_suite(project, files)[0].specs.values())
     except UsageError:

@@ -3,7 +3,7 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,19 +11,25 @@ from watchfiles import Change, watch
 
 from mdtest.errors import MdtestError
 from mdtest.plan.index import Index
+from mdtest.plan.suite import Filters
+from mdtest.plan.walk import OWN_SCRATCH
 from mdtest.specs.project import Project
+from mdtest.specs.spec import load_spec
 from mdtest.specs.tree import CACHES, Tree
 
 # The scratch files of Vim, Emacs, JetBrains, the Finder and mdtest.
-_SCRATCH = re.compile(r"~$|\.sw[a-px]$|^\.?#|^4913$|___jb_\w+___$|^\.DS_Store$|^\.mdtest-\w+\.tmp$")
+_SCRATCH = re.compile(
+    rf"~$|\.sw[a-px]$|^\.?#|^4913$|___jb_\w+___$|^\.DS_Store$|^{OWN_SCRATCH.pattern}"
+)
 _QUIET_MS = 100
 
 
 class Saves:
     """Collects changes from the moment it is made, also while nobody asks."""
 
-    def __init__(self, workdir: Path) -> None:
-        self._workdir = workdir
+    def __init__(self, workdir: Path, reports: Collection[str | None]) -> None:
+        """`reports` are the paths that each run writes."""
+        self._workdir, self._reports = workdir, reports
         self._events = watch(
             workdir,
             watch_filter=None,
@@ -45,6 +51,7 @@ class Saves:
             path = project.relative(file)
             if (
                 not path
+                or path in self._reports
                 or f"{file}/".startswith(results)
                 or not CACHES.isdisjoint(path.split("/"))
                 or _SCRATCH.search(posixpath.basename(path))
@@ -68,12 +75,17 @@ class Saves:
             ) from None
 
 
-def affected_by_saves(project: Project, paths: Sequence[str], saved: set[str]) -> list[str]:
+def affected_by_saves(
+    project: Project, paths: Sequence[str], filters: Filters, saved: set[str]
+) -> list[str]:
     """A file that git ignores, such as a log, counts only for specs that name it."""
     index, tree = Index(project, paths), Tree(project)
     index.refresh()
     ignored = set(filter(tree.ignores, saved))
-    return sorted({*index.affected(saved - ignored), *index.affected(ignored, by_name=True)})
+    affected = {*index.affected(saved - ignored), *index.affected(ignored, by_name=True)}
+    # The run is given these by name, and so applies no filter to them itself.
+    named = index.found.named
+    return sorted(p for p in affected if p in named or filters.keep(load_spec(project, p)))
 
 
 def _folders_in(top: str) -> Iterator[str]:
