@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import mdtest
+from mdtest.errors import SandboxError
 from support.machine import clean_environment
 
 cli_docs = runpy.run_path(str(Path(__file__).parents[2] / "scripts" / "cli_docs.py"))
@@ -63,6 +64,8 @@ def test_with_no_command_run_is_meant(desk):
         (["run", "--nope"], "--nope"),
         (["run", "-j", "0"], '--jobs: jobs "0" is out of range'),
         (["run", "--timeout", "soon"], 'timeout "soon" is not a duration'),
+        (["run", "--budget", ""], "is not an amount of US dollars"),
+        (["run", "--network", ""], "is empty"),
         (["run", "-e", "NAME"], "write KEY=VALUE"),
         (["run", "--agent", "codx"], 'did you mean "codex"'),
         (["run", "--replay-only", "--rejudge"], "drop one"),
@@ -128,6 +131,17 @@ def test_the_shell_completes_commands_flags_and_choices(tmp_path, typed, offered
     code = "import mdtest.cli; mdtest.cli.main()"
     printed = in_a_new_process(code, tmp_path, _MDTEST_COMPLETE="bash_complete", **env)
     assert printed.split() == [f"plain,{offered}"]
+
+
+def test_doctor_like_a_run_takes_an_empty_variable_for_no_credentials(desk, monkeypatch):
+    def no_engine():
+        raise SandboxError("no engine")
+
+    desk.backend.describe = no_engine
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    monkeypatch.setenv("WITHHELD", "")
+    said = desk.mdtest("doctor", "--agent-env", "WITHHELD").expect(3).stdout
+    assert "FAIL  credentials  no credentials" in said
 
 
 def test_init_writes_a_project_that_passes_a_dry_run(desk):

@@ -77,5 +77,6 @@ def take_settings(given: dict[str, Any]) -> dict[str, object]:
         raise UsageError("-e lacks a `=`; write KEY=VALUE, or pass the host's with --pass-env NAME")
     flags["env"] = dict(pair.split("=", 1) for pair in flags["env"])
     for key in ("pass_env", "agent_env"):
-        flags[key] = ",".join(flags[key])
-    return {key: value for key, value in flags.items() if value}
+        flags[key] = ",".join(flags[key]) or None
+    # An empty value is kept, to be refused: `--budget "$UNSET"` must not mean no budget.
+    return {key: value for key, value in flags.items() if value or value == ""}

@@ -21,6 +21,7 @@ _REMEDIES = {
     "bool": "is neither true nor false; write one of the two",
     "string_pattern": "is not a usable name; use letters, digits, dots and dashes",
     "string_too_short": "is empty; give it a value or remove it",
+    "too_short": "is empty; give it a value or remove it",
     "string": "is not plain text; put it in quotes",
     "tuple": "is not a list; write one string or a list of strings",
     "dict": "is not a table; write its entries as names with values",
