@@ -64,6 +64,13 @@ def test_specs_run_side_by_side_up_to_the_limit_and_alone_under_soft_isolation(d
     assert desk.backend.most_open == 1
 
 
+def test_no_sandbox_is_prepared_for_a_spec_that_starts_at_once(desk):
+    for number in range(40):
+        desk.spec(f"case-{number}", proof="off")
+    desk.run("-j", 40).expect(0)
+    assert [sandbox.request.more_follow for sandbox in desk.backend.sandboxes] == [False] * 40
+
+
 def test_a_soft_attempt_never_overlaps_a_strict_one(desk):
     def count(sandbox):
         sandbox.stop.wait(0.05)

@@ -47,13 +47,10 @@ class SuiteSession(Session):
         running: dict[Future[SpecResult], Spec] = {}
         with self._run.memory.planned(), ThreadPoolExecutor(self._jobs) as threads:
             while schedule.waiting or running:
-                while len(running) < self._jobs and (spec := schedule.take()):
-                    if obstacle := schedule.obstacle(spec):
-                        schedule.finish(spec, self._skip(spec, *obstacle))
-                    else:
-                        finished = self._order.finished.get(spec.path)
-                        stored = self._run.proofs[spec.path]
-                        running[threads.submit(self._run_spec, spec, stored, finished)] = spec
+                for spec in self._take(self._jobs - len(running)):
+                    finished = self._order.finished.get(spec.path)
+                    stored = self._run.proofs[spec.path]
+                    running[threads.submit(self._run_spec, spec, stored, finished)] = spec
                 # The timeout lets signal handlers run.
                 for done in wait(running, timeout=0.2, return_when=FIRST_COMPLETED).done:
                     spec, result = running.pop(done), done.result()
@@ -67,6 +64,16 @@ class SuiteSession(Session):
         """Safe to call from a signal handler."""
         self._signal_code = code
         self._run.halt.everything("the run was interrupted")
+
+    def _take(self, most: int) -> list[Spec]:
+        """All are taken before any starts, or the first would prepare a sandbox for the rest."""
+        schedule, taken = self._schedule, list[Spec]()
+        while len(taken) < most and (spec := schedule.take()):
+            if obstacle := schedule.obstacle(spec):
+                schedule.finish(spec, self._skip(spec, *obstacle))
+            else:
+                taken.append(spec)
+        return taken
 
     def _more_follow(self) -> bool:
         return self._schedule.waiting > 0 and not self._run.halt.cause
