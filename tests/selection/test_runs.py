@@ -108,12 +108,12 @@ def test_a_spec_that_is_left_out_warns_of_globs_that_match_nothing(desk, flag):
         desk.write(name, "one")
     sound = ["src/**", "*.lock", "er/", "/src/[a-c]pp.t?", "node_modules/lib/", "!docs/"]
     for name in "ab":
-        desk.spec(name, inputs=[*sound, "scr/**", "*.{js,ts}"])
+        desk.spec(name, inputs=[*sound, "scr/**", "*.jsx"])
     assert "matches no file" not in desk.run().expect(0).output
     subprocess.run("git init -q && git add . && git commit -qm Start", shell=True, check=True)
     said = [notice["message"] for notice in desk.run(flag, "--jobs=1").expect(0).events("notice")]
     dead = re.findall(r'specs/a.md:2: inputs "(.*)" matches no file', "\n".join(said))
-    assert dead == ["scr/**", "*.{js,ts}"]
+    assert dead == ["scr/**", "*.jsx"]
     assert not any("specs/b.md" in message for message in said)
 
 

@@ -84,6 +84,18 @@ def test_an_odd_glob_brings_no_python_warning(desk):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.parametrize("glob", ["./src/a.py", "src//a.py", "src/./a.py", "src/.", "src\\a.py"])
+def test_a_path_as_people_type_it_is_the_same_glob(desk, glob):
+    desk.spec("a", inputs=glob)
+    desk.spec("b", inputs="other/")
+    assert desk.mdtest("select", "src/a.py").expect(0).stdout == "specs/a.md\n"
+
+
+def test_a_bad_specs_name_is_no_command_to_a_ci_system(desk):
+    desk.write("specs/##vso[task.complete].md", "")
+    assert "specs/##vso [task.complete].md" in desk.run().expect(2).stderr
+
+
 def test_front_matter_values_stay_as_written(desk):
     desk.write("specs/a.md", "---\nname: no\nenv:\n  AT: 1:30\n  ON: no\n  V: 1.10\n---\nIt works.")
     assert desk.run().expect(0).result["name"] == "no"
@@ -95,6 +107,7 @@ def test_all_bad_specs_are_named_at_once_with_line_and_cause(desk):
     bad = {
         "alias.md:2: YAML aliases": "---\ninputs: *py\n---\nx",
         "binary.md:1: a binary file": b"\x89PNG\r\n\x1a\n\x00\x00\x00\rIHDR" + bytes(range(256)),
+        'braces.md:2: inputs "*.{js,ts}" has a choice': "---\ninputs: '*.{js,ts}'\n---\nx",
         "broken.md:3: the front matter is not valid YAML": "---\nname: a\ntags: b: c\n---\nx",
         'case.md:4: duplicate key "Timeout"': "\n---\ntimeout: 1\nTimeout: 2\n---\nx",
         'choice.md:2: category "e2e" is not a choice': "---\ncategory: e2e\n---\nx",

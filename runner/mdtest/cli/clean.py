@@ -2,7 +2,7 @@
 
 import click
 
-from mdtest.cli.common import open_project, project_options
+from mdtest.cli.common import open_project, project_options, say
 from mdtest.errors import SandboxError
 from mdtest.text import plural
 
@@ -27,6 +27,6 @@ def command(keep: int | None, workdir: str | None, results_dir: str | None) -> N
     except SandboxError as error:
         if keep is None:
             raise
-        click.echo(f"warning: no sandboxes were swept: {error}", err=True)
+        say(f"warning: no sandboxes were swept: {error}", err=True)
     else:
         click.echo(f"Removed {plural(swept, 'leftover')} of earlier runs.")

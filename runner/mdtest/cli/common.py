@@ -22,6 +22,14 @@ def project_options(command: Command) -> Command:
     return click.option("--workdir", type=folder, help=workdir)(command)
 
 
+def say(text: str, *, err: bool = False) -> None:
+    """For text with a project's names or values, which no terminal or CI system may obey."""
+    from mdtest.report.commands import defuse
+    from mdtest.text import printable
+
+    click.echo(defuse(printable(text)), err=err)
+
+
 def open_project(
     workdir: str | None, results_dir: str | None, flags: Mapping[str, object] | None = None
 ) -> Project:

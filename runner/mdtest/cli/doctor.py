@@ -5,10 +5,9 @@ from typing import Any
 
 import click
 
-from mdtest.cli.common import open_project, project_options
+from mdtest.cli.common import open_project, project_options, say
 from mdtest.cli.flags import settings_options, take_settings
 from mdtest.errors import UsageError
-from mdtest.text import printable
 
 
 @click.command("doctor")
@@ -46,4 +45,4 @@ def command(**given: Any) -> int:
 
 
 def _say(mark: str, topic: str, text: str) -> None:
-    click.echo(f"{mark:<6}{topic:<13}" + printable(text).replace("\n", "\n" + " " * 19))
+    say(f"{mark:<6}{topic:<13}" + text.replace("\n", "\n" + " " * 19))

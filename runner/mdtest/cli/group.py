@@ -1,12 +1,12 @@
 """The `mdtest` command: it finds the subcommand, and turns every ending into an exit code."""
 
 import os
-import sys
 from importlib import import_module
 
 import click
 
 from mdtest import __version__
+from mdtest.cli.common import say
 from mdtest.errors import ExitCode, MdtestError
 
 # Listed here so that --help imports none of them.
@@ -70,7 +70,7 @@ def invoke(arguments: list[str]) -> int:
     try:
         code = mdtest.main(arguments, prog_name="mdtest", standalone_mode=False)
     except MdtestError as error:
-        _complain(str(error))
+        say(str(error), err=True)
         return int(error.exit_code)
     except click.ClickException as error:
         error.show()
@@ -78,14 +78,3 @@ def invoke(arguments: list[str]) -> int:
     except (click.Abort, KeyboardInterrupt):
         return ExitCode.INTERRUPTED
     return int(code or 0)
-
-
-def _complain(message: str) -> None:
-    from mdtest.text import printable
-
-    text = printable(message)
-    if os.environ.get("GITHUB_ACTIONS"):
-        # File names and values come from the project, and must not act as workflow commands.
-        token = os.urandom(16).hex()
-        text = f"::stop-commands::{token}\n{text}\n::{token}::"
-    print(text, file=sys.stderr)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mdtest.cli.common import open_project, project_options
-from mdtest.text import one_line, printable
+from mdtest.cli.common import open_project, project_options, say
+from mdtest.text import one_line
 
 if TYPE_CHECKING:
     from mdtest.store.statistics import SpecRecord
@@ -38,7 +38,7 @@ def command(
     project = open_project(workdir, results_dir)
     history = History(
         ResultsFolder(project.results_dir),
-        lambda message: click.echo(f"warning: {printable(message)}", err=True),
+        lambda message: say(f"warning: {message}", err=True),
     )
     records = spec_records(history.outcomes(), last)
     if paths:
@@ -52,7 +52,7 @@ def command(
         specs = [record.model_dump(mode="json") for record in records]
         click.echo(json.dumps({"schema": "mdtest-history/v1", "specs": specs}, indent=2))
     elif records:
-        click.echo(_table([_HEADINGS, *map(_row, records)]))
+        say(_table([_HEADINGS, *map(_row, records)]))
     else:
         click.echo(f"No spec{' there' if paths else ''} has run yet.")
 

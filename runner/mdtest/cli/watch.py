@@ -11,9 +11,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from mdtest.cli.common import open_project, project_options
+from mdtest.cli.common import open_project, project_options, say
 from mdtest.errors import NoSpecsError, UsageError
-from mdtest.text import one_line, plural, printable
+from mdtest.text import one_line, plural
 
 if TYPE_CHECKING:
     from mdtest.specs.project import Project
@@ -63,7 +63,7 @@ def command(
             specs = affected_by_saves(project, paths, filters, unanswered)
         except (UsageError, NoSpecsError) as error:
             # What was saved stays due until the spec or the settings are mended.
-            click.echo(printable(str(error)), err=True)
+            say(str(error), err=True)
             continue
         first, unanswered = min(unanswered), set()
         if not specs:
@@ -129,4 +129,4 @@ def _any_soft(project: Project, files: Sequence[str]) -> bool:
 
 
 def _say(message: str) -> None:
-    click.echo(f"mdtest: {printable(message)}", err=True)
+    say(f"mdtest: {message}", err=True)

@@ -69,10 +69,10 @@ class Saves:
         try:
             return next(self._events)
         except (OSError, RuntimeError) as error:
-            raise MdtestError(
-                f"{self._workdir}: cannot be watched ({error}); "
-                "set WATCHFILES_FORCE_POLLING=1 to poll instead"
-            ) from None
+            remedy = "set WATCHFILES_FORCE_POLLING=1 to poll instead"
+            if "Unable to decode path" in str(error):
+                remedy = "give that file a name in UTF-8"
+            raise MdtestError(f"{self._workdir}: cannot be watched ({error}); {remedy}") from None
 
 
 def affected_by_saves(

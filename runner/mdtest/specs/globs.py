@@ -47,4 +47,4 @@ class Globs:
 
 def escape(path: str) -> str:
     """The glob that matches just this path."""
-    return "/" + re.sub(r"([*?\[\]\\])", r"\\\1", path)
+    return "/" + re.sub(r"([*?\[\]{\\])", r"\\\1", path)

@@ -89,7 +89,10 @@ def _glob(pattern: str) -> str:
         raise ValueError("leaves the workdir; write globs relative to the workdir")
     if len(re.findall(r"\*+", pattern)) > _MOST_WILDCARDS:
         raise ValueError(f"has over {_MOST_WILDCARDS} wildcards; write several simpler globs")
-    # To gitignore, "./src" matches nothing at all.
+    if re.search(r"(?<!\\)\{[^{}]*,[^{}]*\}", pattern):
+        raise ValueError("has a choice in braces, which globs lack; write one glob for each")
+    # To gitignore, "./src", "src/./a" and "src//a" match nothing at all.
+    pattern = re.sub(r"/(\.?/)*(\.$)?", "/", pattern)
     pattern = re.sub(r"^(!?)\./", r"\1/", "**" if pattern in (".", "./") else pattern)
     try:
         Globs.of((pattern,))
