@@ -24,11 +24,23 @@ relay() {
   exec cat >/dev/null
 }
 
+obey() {
+  local word
+  while read -r -u 9 word; do
+    [[ $word == go ]] || {
+      end_job
+      return
+    }
+    echo >&96
+  done
+}
+
 # launch MARKER JOB_NAME LEAVES_JOBS: runs the function `start`, which the runner defines.
-# A line on stdin stops it. Both streams end with MARKER, the exit status and the new OOM kills.
+# A line on stdin stops it, except `go`, which it can read on descriptor 96.
+# Both streams end with MARKER, the exit status and the new OOM kills.
 launch() {
   local marker=$1 job_name=$2 leaves_jobs=$3 job watcher code ooms
-  exec 9<&0 </dev/null
+  exec 9<&0 </dev/null 96<> <(:)
   [[ $leaves_jobs ]] && exec > >(relay 9<&- 2>/dev/null) 2>&1
   exec 8>&2 2>/dev/null
   __mdtest_count_ooms
@@ -37,7 +49,7 @@ launch() {
   MDTEST_JOB=$job_name start 2>&8 8>&- 9<&- &
   job=$!
   set +m
-  { read -r -u 9 && end_job; } >/dev/null 8>&- &
+  obey >/dev/null 8>&- &
   watcher=$!
   wait "$job"
   code=$?

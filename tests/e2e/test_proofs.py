@@ -27,6 +27,8 @@ def test_a_broken_project_does_not_pass_whatever_the_agent_claims(project):
     project.spec("claims", claim, success())
     project.spec("fixes", f"@bash {FIX}", claim, success())
     project.spec("proof-fixes", proof(f"$ {FIX}", RUN, "total: 5"), success())
+    patched = ["$ cp app.py /tmp", f"$ {FIX}", RUN, "total: 5", "$ cp /tmp/app.py ."]
+    project.spec("proof-restores", proof(*patched), success())
     project.spec("drops", claim, success(), "@when did not hold", success())
     project.spec("echoes", proof("$ echo ok", "ok"), success())
 
@@ -38,6 +40,7 @@ def test_a_broken_project_does_not_pass_whatever_the_agent_claims(project):
         "echoes": "unproven",
         "fixes": "proof",
         "proof-fixes": "tampered",
+        "proof-restores": "tampered",
     }
     assert "-total: 5\n+total: 3" in outcome.results["specs/claims.md"]["error"]
     assert not (project.path / "specs/__proofs__").exists()

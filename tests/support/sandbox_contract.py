@@ -219,11 +219,18 @@ class SandboxContract:
         assert [step.code for step in done] == [3, 4, 5]
         assert done[0].output.startswith(b"\x1e" + b"0" * 32 + b" 0 0\n")
 
+    def test_a_step_starts_only_when_it_is_asked_for_and_the_wait_costs_no_time(self, box):
+        with closing(box.session(["true", "touch /tmp/asked"], {}, 3)) as session:
+            next(session)
+            sh(box, "sleep 3.1; [ ! -e /tmp/asked ]")
+
+            assert next(session) == Step("exited", b"", 0)
+
     def test_closing_a_session_ends_its_jobs(self, box):
         hang, is_alive = sleeper()
-        with closing(box.session([f"{hang} & sleep .1", "sleep 999"], {}, 60)) as session:
+        with closing(box.session([f"{hang} &", "sleep 999"], {}, 60)) as session:
             next(session)
-            assert is_alive(box)
+            wait_until(lambda: is_alive(box))
 
         assert not is_alive(box)
 

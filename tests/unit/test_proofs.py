@@ -10,6 +10,9 @@ from support.recording import Turn, api_error, fails, passes
 
 PROOF = "specs/__proofs__/a.md"
 HELLO, HOWDY = passes("$ cat app.txt", "hello"), passes("$ cat app.txt", "howdy")
+PATCHES_AND_RESTORES = passes(
+    "$ cat app.txt", "hello", "$ put app.txt howdy", "$ cat app.txt", "howdy", "$ put app.txt hello"
+)
 
 
 def ending(outcome):
@@ -156,6 +159,7 @@ def test_a_proof_that_does_not_hold_gets_one_fresh_attempt_shown_the_mismatch(de
         pytest.param(
             [passes("$ put app.txt howdy", "$ cat app.txt", "howdy")], "tampered", id="proof-fixes"
         ),
+        pytest.param([PATCHES_AND_RESTORES], "tampered", id="proof-fixes-and-restores"),
         pytest.param([passes("$ cat app.txt", "hello", "$ hang")], "proof", id="hangs"),
         pytest.param([passes("$ cat app.txt", "hello", "$ false")], "proof", id="exit-status"),
         pytest.param([passes("hello", "$ cat app.txt")], "proof", id="malformed"),
@@ -166,6 +170,15 @@ def test_a_pass_is_never_taken_on_the_agents_word_against_its_proof(desk, turns,
     assert ending(desk.run()) == (1, "failure", reason, None)
     assert len(desk.backend.judged) <= 2
     assert not (desk.path / PROOF).exists()
+
+
+def test_a_file_that_a_proof_restores_is_shown_unless_the_spec_may_edit_it(desk):
+    desk.spec("a", PATCHES_AND_RESTORES)
+    desk.spec("b", PATCHES_AND_RESTORES, edits="app.txt")
+    refused, allowed = desk.run().expect(1).results.values()
+    assert (refused["changedFiles"], allowed["changedFiles"]) == (["app.txt"], [])
+    assert 'edits: ["app.txt"]' in refused["error"]
+    assert allowed["trust"] == "proven"
 
 
 def test_the_agents_own_edits_do_not_matter_when_its_proof_holds_without_them(desk):

@@ -47,6 +47,7 @@ class Checker:
     mask: Callable[[str], str]
     add: Callable[[Entry], None]
     """Takes each command and its output, for the transcript."""
+    between_steps: Callable[[], None] = lambda: None
 
     def run(
         self, sandbox: Sandbox, env: Mapping[str, str], timeout: float, *, to_the_end: bool = True
@@ -63,6 +64,8 @@ class Checker:
             closing(sandbox.session(commands, env, timeout)) as session,
         ):
             for step in steps:
+                if problems and not any(problems):
+                    self.between_steps()
                 self.add(Entry(kind="tool-call", tool="Bash", text=step.command))
                 ran = next(session)
                 output = ran.output.decode(errors="replace").replace(_PLAIN_WORKDIR, self.workdir)

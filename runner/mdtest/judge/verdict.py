@@ -59,7 +59,7 @@ def read_verdict(file: File, mask: Callable[[str], str]) -> Verdict:
 
 def tampering(changes: Iterable[Change], edits: tuple[str, ...], who: str) -> str | None:
     """What to tell the user, if a project file outside `edits` was changed or deleted."""
-    if not (broken := _outside(changes, edits, added=False)):
+    if not (broken := outside(changes, edits, added=False)):
         return None
     globs = [*edits, *(_as_glob(change.path) for change in broken[:10])]
     return (
@@ -71,14 +71,15 @@ def tampering(changes: Iterable[Change], edits: tuple[str, ...], who: str) -> st
 
 def edited_files(changes: Iterable[Change], allowed: tuple[str, ...]) -> str:
     """Such as "changed a.py, deleted b.py", or nothing."""
-    return _listed(_outside(changes, allowed, added=False))
+    return _listed(outside(changes, allowed, added=False))
 
 
 def added_files(changes: Iterable[Change], allowed: tuple[str, ...]) -> str:
-    return _listed(_outside(changes, allowed, added=True))
+    return _listed(outside(changes, allowed, added=True))
 
 
-def _outside(changes: Iterable[Change], globs: tuple[str, ...], *, added: bool) -> list[Change]:
+def outside(changes: Iterable[Change], globs: tuple[str, ...], *, added: bool) -> list[Change]:
+    """Of the files that no glob matches, either the added ones or the changed and deleted."""
     allowed = Globs.of(globs)
     return [c for c in changes if (c.kind == "added") == added and not allowed.match(c.path)]
 

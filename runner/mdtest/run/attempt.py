@@ -41,7 +41,7 @@ class Attempt:
         self._run, self._spec, self._number, self._story = run, spec, number, story
         self._workdir = str(run.project.workdir)
         self._visits = Visits(run, spec, slug, number, env, self._warn)
-        self._prover = Prover(run, self._visits)
+        self._prover = Prover(run, self._visits, spec.settings.edits)
         self._reader: Reader | None = None
         self._checks: tuple[Check, ...] = ()
         self.notes: tuple[str, ...] = ()
@@ -63,7 +63,7 @@ class Attempt:
                 ending = no_verdict(fault.reason, fault.message).ending
         finally:
             self._visits.close()
-            self._pay()
+            self._warn_of_unknown_cost()
         mask, reader = self._run.secrets.mask, self._reader
         ending = replace(ending, error=ending.error and shorten(mask(ending.error), 20_000))
         changes = sorted(self._visits.changes.values(), key=lambda c: c.kind == "added")
@@ -231,11 +231,10 @@ class Attempt:
             raise no_verdict("budget", f"the spec's max_cost of ${max_cost:g} is spent; raise it")
         return None if max_cost is None else max_cost - self._story.spent
 
-    def _pay(self) -> None:
+    def _warn_of_unknown_cost(self) -> None:
         settings = self._spec.settings
-        if self._reader and self._reader.cost_usd is not None:
-            self._story.spent += self._reader.cost_usd
-        elif self._reader and (settings.budget is not None or settings.max_cost is not None):
+        limited = settings.budget is not None or settings.max_cost is not None
+        if limited and self._reader and self._reader.cost_usd is None:
             self._run.warn(
                 f"{self._agent.name} reported no cost for some of its work, which `budget` and "
                 "`max_cost` therefore cannot count"

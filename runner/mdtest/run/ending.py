@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from mdtest.events import Reason, Status, Trust
+from mdtest.events import AttemptResult, Reason, Status, Trust
 from mdtest.judge.stored import Stored
 from mdtest.run.retry import Setback
 
@@ -45,5 +45,10 @@ class Story:
     """Once any proof has fallen short, only one that holds can pass the spec."""
     replays: bool = True
     """Off for an attempt that only continues a judgement."""
-    spent: float = 0.0
+    attempts: list[AttemptResult] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def spent(self) -> float:
+        """As far as it is known."""
+        return sum(attempt.cost_usd or 0.0 for attempt in self.attempts)

@@ -8,7 +8,6 @@ from functools import cached_property
 from mdtest.errors import SandboxError, StoppedError
 from mdtest.events import (
     AttemptEnd,
-    AttemptResult,
     FileEnd,
     FileStart,
     Reason,
@@ -49,7 +48,6 @@ class Flow:
     def __init__(self, run: Run, spec: Spec, slug: str, stored: Stored) -> None:
         self._run, self._spec, self._slug = run, spec, slug
         self._story = Story(stored)
-        self._attempts: list[AttemptResult] = []
 
     def perform(self, finished: Finished | None = None) -> SpecResult:
         """`finished` is the spec's result in a run that is being resumed."""
@@ -105,10 +103,10 @@ class Flow:
         policy = RetryPolicy(f"{run.seed}/{spec.path}", failures=spec.settings.retries)
         setbacks: list[Setback] = []
         while True:
-            number = len(self._attempts) + 1
+            number = len(self._story.attempts) + 1
             attempt = Attempt(run, spec, self._slug, number, story, self._environment)
             ending, result = attempt.perform()
-            self._attempts.append(result)
+            self._story.attempts.append(result)
             setbacks.append(ending.setback)
             delay = None if run.halt.now.is_set() else policy.delay(setbacks)
             wait_ms = None if delay is None else int(delay * 1000)
@@ -120,7 +118,7 @@ class Flow:
         return self._result(self._settle(ending, flaky), attempt, flaky)
 
     def _environment(self) -> dict[str, str]:
-        run, spec, number = self._run, self._spec, len(self._attempts) + 1
+        run, spec, number = self._run, self._spec, len(self._story.attempts) + 1
         own = sandbox_environment(
             spec.settings, run.host, run_id=run.id, seed=run.seed, spec=spec.path, attempt=number
         )
@@ -128,14 +126,14 @@ class Flow:
 
     def _settle(self, ending: Ending, flaky: bool) -> Ending:
         """What the last attempt's ending means for the spec, given those before it."""
-        run, earlier = self._run, self._attempts[:-1]
+        run, earlier = self._run, self._story.attempts[:-1]
         history = "".join(
             f"\nattempt {each.number}: {each.reason}: {one_line(each.error or '', 300)}"
             for each in earlier
         )
         if ending.status != "success":
             failed = next((each for each in reversed(earlier) if each.status == "failure"), None)
-            last = f"\nattempt {len(self._attempts)}: {ending.reason}"
+            last = f"\nattempt {len(self._story.attempts)}: {ending.reason}"
             if failed and ending.status != "failure":
                 # A retry that reached no verdict does not take back the failure before it.
                 last += f": {one_line(ending.error or '', 300)}"
@@ -154,7 +152,7 @@ class Flow:
         return ending
 
     def _result(self, ending: Ending, last: Attempt, flaky: bool) -> SpecResult:
-        run, spec, story, attempts = self._run, self._spec, self._story, self._attempts
+        run, spec, story, attempts = self._run, self._spec, self._story, self._story.attempts
         passed = ending.status == "success"
         stored = passed and self._store(ending.new_proof)
         checksum = run.memory.confirm(self.recall, stored_proof=stored) if passed else None

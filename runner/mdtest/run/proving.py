@@ -7,8 +7,9 @@ from mdtest.events import Check, Phase
 from mdtest.judge.check import Checker
 from mdtest.judge.proof import ProofFormatError, parse_proof
 from mdtest.judge.stored import ProofText
+from mdtest.judge.verdict import outside
 from mdtest.run.state import Run
-from mdtest.run.visit import Visits
+from mdtest.run.visit import Visit, Visits
 from mdtest.sandbox.seam import Change
 
 NO_COMMAND = "has no `console` block with a command"
@@ -27,8 +28,8 @@ class Trial:
 
 
 class Prover:
-    def __init__(self, run: Run, visits: Visits) -> None:
-        self._run, self._visits = run, visits
+    def __init__(self, run: Run, visits: Visits, edits: tuple[str, ...]) -> None:
+        self._run, self._visits, self._edits = run, visits, edits
 
     def on_a_clean_copy(self, proof: ProofText, shown: str, phase: Phase) -> Trial:
         """`shown` names the proof's file."""
@@ -41,6 +42,8 @@ class Prover:
             return Trial(f"{shown}: {NO_COMMAND}", is_empty=True)
         with self._visits.project(for_agent=False) as visit:
             self._visits.transcript.enter(phase)
+            if phase == "check":  # once is enough, and in a copied workspace it reads every file
+                checker = replace(checker, between_steps=lambda: self._note_tampering(visit))
             checked = checker.run(visit.sandbox, visit.env, visit.time_left)
             visit.failed = not checked.holds
         return Trial(
@@ -57,6 +60,11 @@ class Prover:
         with self._visits.empty(patience=2 * trial.seconds + 5) as visit:
             self._visits.transcript.enter("empty-check")
             return checker.run(visit.sandbox, visit.env, visit.time_left, to_the_end=False).holds
+
+    def _note_tampering(self, visit: Visit) -> None:
+        """A proof might patch the project, show it working, and put it back."""
+        if not visit.changes:
+            visit.changes = outside(visit.sandbox.changes(), self._edits, added=False)
 
     def _checker(self, proof: ProofText) -> Checker:
         run, sections = self._run, parse_proof(proof.body, proof.first_line)

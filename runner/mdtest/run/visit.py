@@ -23,7 +23,7 @@ class Visit:
     env: Mapping[str, str]
     deadline: float
     changes: list[Change]
-    """Filled in as the visit ends."""
+    """Filled in as the visit ends. The work may add those that it fears will be undone."""
     failed: bool = False
     """Set by the work. Losing the sandbox afterwards must not make a fault of that, and a retry."""
 
@@ -61,8 +61,9 @@ class Visits:
                 self._set_up(visit)
                 visit.sandbox.mark()
                 yield visit
-                visit.changes += visit.sandbox.changes()
-                self.changes |= {change.path: change for change in visit.changes}
+                found = {c.path: c for c in (*visit.changes, *visit.sandbox.changes())}
+                visit.changes = list(found.values())
+                self.changes |= found
                 self._wind_up(visit)
             except EndedError:
                 with suppress(MdtestError):  # the attempt has its ending already

@@ -128,6 +128,7 @@ class Sandbox(Protocol):
     ) -> Generator[Step, None, None]:
         """Run commands in one bash, with stdin closed, and yield a step as each one ends.
 
+        A command starts only once its step is asked for, and that wait is no part of `timeout`.
         The first step that is not `exited` is the last. Closing the generator ends the shell and
         its jobs. Raises StoppedError when the run stops.
         """

@@ -36,7 +36,7 @@ class Shell:
         self._agent_path = ":".join(f"{folder}/bin" for folder in agent_folders)
 
     def run(self, command: Command, on_output: OnOutput) -> Exit:
-        with closing(self._stream(command)) as stream:
+        with closing(self._stream(command, [])) as stream:
             for item in stream:
                 if isinstance(item, Exit):
                     return item
@@ -56,8 +56,8 @@ class Shell:
             # After the last step the shell has a moment for its exit traps.
             enough=lambda: any(time.monotonic() > at + _GRACE_SECONDS for at in finished_at),
         )
-        output, ooms = bytearray(), 0
-        with closing(self._stream(command)) as stream:
+        output, ooms, pauses = bytearray(), 0, list[float]()
+        with closing(self._stream(command, pauses)) as stream:
             for item in stream:
                 if isinstance(item, Exit):
                     if item.ending == "stopped" and (endings or self._stop.is_set()):
@@ -80,13 +80,20 @@ class Shell:
                     if endings[0].numbers is None:
                         break
                     (code, ooms_now), data = endings[0].numbers, endings.pop(0).rest
+                    paused_at = time.monotonic()
                     yield Step("exited", bytes(output), code, ooms_now > ooms)
+                    pauses.append(time.monotonic() - paused_at)
                     output, ooms = bytearray(), ooms_now
                     if not endings:
                         finished_at.append(time.monotonic())
 
-    def _stream(self, command: Command) -> Generator[tuple[Stream, bytes] | Exit, None, None]:
-        """The command's output, then its exit. However it is left, the command is ended."""
+    def _stream(
+        self, command: Command, pauses: list[float]
+    ) -> Generator[tuple[Stream, bytes] | Exit, None, None]:
+        """The command's output, then its exit. However it is left, the command is ended.
+
+        A number added to `pauses` lets a session go on, and gives it back the seconds it waited.
+        """
         ending = _Ending()
         streams: dict[Stream, _Ending] = {"out": ending, "err": _Ending(ending.secret)}
         awaited = [ending] if command.leaves_jobs else list(streams.values())
@@ -97,6 +104,9 @@ class Shell:
             try:
                 channel.send(b"%d\n%s" % (len(script), script))
                 while any(each.numbers is None for each in awaited):
+                    if pauses and not cut:
+                        deadline += pauses.pop()
+                        channel.send(b"go\n")
                     late = time.monotonic() > deadline
                     if cut and late:
                         break
