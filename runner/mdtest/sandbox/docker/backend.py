@@ -3,9 +3,9 @@
 import os
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -26,6 +26,8 @@ from mdtest.specs.settings import Settings
 _SOCKET = "/var/run/docker.sock"
 _CLOSING_SECONDS = 120
 _RESTART_SECONDS = 60
+# After this a sandbox starts out of turn, so that a hung engine's delays do not add up.
+_TURN_SECONDS = 30
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class _Connected:
     containers: Containers
     supply: Supply
     workspaces: Workspaces
+    turns: threading.Semaphore
 
 
 class DockerBackend:
@@ -117,7 +120,8 @@ class DockerBackend:
         if not self._overlay:
             workspaces.give_up_overlays("overlays are switched off")
         self._later(lambda: sweep.sweep(engine))
-        self._connected = _Connected(containers, supply, workspaces)
+        turns = threading.Semaphore(engine.info["NCPU"])
+        self._connected = _Connected(containers, supply, workspaces, turns)
         return self._connected
 
     def _await_engine(self) -> bool:
@@ -187,18 +191,32 @@ class DockerBackend:
             mounts.append(bind(source, _SOCKET))
             host["GroupAdd"] = [str(group)]
         user = "mdtest" if uid else "root"
-        return connected.containers.start(
-            "sandbox",
-            image,
-            (*shell.BASH, assets.script("hold.sh"), "mdtest", "keep" if context.keep else ""),
-            hint=request.label if context.keep else "",
-            host=host,
-            networks=networks[1:],
-            User=f"{uid}:{gid}",
-            Hostname="" if networks[0] == "host" else "mdtest",
-            WorkingDir=str(context.project.workdir),
-            Env=[f"HOME={HOME}", f"USER={user}", f"LOGNAME={user}"],
-        )
+        with self._turn():
+            return connected.containers.start(
+                "sandbox",
+                image,
+                (*shell.BASH, assets.script("hold.sh"), "mdtest", "keep" if context.keep else ""),
+                hint=request.label if context.keep else "",
+                host=host,
+                networks=networks[1:],
+                User=f"{uid}:{gid}",
+                Hostname="" if networks[0] == "host" else "mdtest",
+                WorkingDir=str(context.project.workdir),
+                Env=[f"HOME={HOME}", f"USER={user}", f"LOGNAME={user}"],
+            )
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """A start keeps a core busy. If all shared the cores, each would be ready only last."""
+        turns = self._connect().turns
+        has_turn = turns.acquire(timeout=_TURN_SECONDS)
+        try:
+            if self._context.stop.is_set():
+                raise StoppedError
+            yield
+        finally:
+            if has_turn:
+                turns.release()
 
     def _prepare_spare(self, request: Request) -> None:
         """Start the next sandbox while this one works. It is as fresh as one made on demand."""
