@@ -100,10 +100,9 @@ class DeadGlobs:
             if glob not in self._seen and not glob.startswith("!"):
                 self._seen.add(glob)
                 if not self._matches(glob):
-                    remedy = "write a glob for each choice" if "{" in glob else "correct it"
                     yield (
                         f'{spec.where("inputs")}: inputs "{one_line(glob)}" matches no file, so '
-                        f"the spec may be left out when it should run; {remedy}"
+                        "the spec may be left out when it should run; correct it"
                     )
 
     def _matches(self, glob: str) -> bool:
