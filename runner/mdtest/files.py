@@ -20,7 +20,22 @@ def make_folder(path: Path) -> Path:
         make_folder(path.parent)
         path.mkdir(exist_ok=True)
         adopt(path)
+    elif _awaits_adoption(path):
+        adopt(path)
     return path
+
+
+def _awaits_adoption(folder: Path) -> bool:
+    """Another thread or run may just have made it, and what went into it would stay root's."""
+    try:
+        return (
+            os.geteuid() == folder.lstat().st_uid == 0
+            and folder.parent.stat().st_uid != 0
+            and not os.path.ismount(folder)
+            and not os.listdir(folder)
+        )
+    except OSError:
+        return False
 
 
 def create(path: Path) -> BinaryIO:

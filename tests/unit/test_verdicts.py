@@ -1,6 +1,7 @@
 """Every row of the verdict table that needs no proof, and the exit codes."""
 
 import json
+import os
 import subprocess
 
 import pytest
@@ -228,3 +229,17 @@ def test_a_fault_in_mdtest_itself_spares_the_other_results(desk):
     outcome = desk.run().expect(3)
     assert outcome.verdicts["specs/b.md"] == ("success", None)
     assert "Traceback" not in outcome.output
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
+def test_a_folder_that_another_run_has_only_just_made_leaves_nothing_to_root(desk):
+    desk.write("app.txt", "hello\n")
+    desk.spec("a", passes("$ cat app.txt", "hello"))
+    for path in (desk.path, *desk.path.rglob("*")):
+        os.chown(path, 4321, 4321)
+    for name in (".mdtest", "specs/__proofs__"):
+        (desk.path / name).mkdir()
+
+    assert desk.run().expect(0).result["trust"] == "proven"
+
+    assert {path.lstat().st_uid for path in desk.path.rglob("*")} == {4321}
