@@ -225,6 +225,30 @@ def test_a_service_that_starts_as_root_to_switch_users_is_started_as_a_user(star
     assert "starting it as user 999" in run.notices
 
 
+def test_a_log_that_the_node_cannot_read_is_asked_for_again(start, namespace):
+    said = b"2026-01-02 a line\n\nafter an empty one\n"
+    command = ("bash", "-c", 'printf %s "$0"; sleep 999', said.decode())
+    sandbox = start().open(services={"db": Service(image=PYTHON_IMAGE, command=command)})
+    wait_until(lambda: sandbox.service_logs() == {"db": said})
+    # Not simply removed, since the kubelet would soon make a new one.
+    (log,) = namespace.cluster.folder.glob(f"var/log/pods/{namespace.name}_*/service-*/0.log")
+    whole, loop = log.with_name("whole"), log.with_name("loop")
+    whole.hardlink_to(log)
+    loop.symlink_to(log.name)
+    loop.replace(log)
+
+    def looks():
+        return sum("/log?" in line for line in namespace.audit())
+
+    assert sandbox.service_logs()["db"].startswith(b"mdtest: the node no longer has")
+    with ThreadPoolExecutor() as pool:
+        before, logs = looks(), pool.submit(sandbox.service_logs)
+        wait_until(lambda: looks() > before + 6)
+        whole.replace(log)
+
+    assert logs.result() == {"db": said}
+
+
 def test_an_image_that_lacks_what_mdtest_needs_is_named(start):
     with pytest.raises(SandboxError, match=f'needs Python 3.8, in "{REDIS_IMAGE}"'):
         start(image=REDIS_IMAGE).open()

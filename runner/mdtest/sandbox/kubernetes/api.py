@@ -76,8 +76,9 @@ class Api:
         return True
 
     def log(self, name: str, container: str, *, previous: bool) -> bytes:
-        query = urlencode({"container": container, "previous": previous, "tailLines": 5000})
-        return self._request("read a service's log", "GET", f"/{name}/log?{query}")
+        """Its last lines, each after a time stamp."""
+        query = {"container": container, "previous": previous, "tailLines": 5000, "timestamps": 1}
+        return self._request("read a service's log", "GET", f"/{name}/log?{urlencode(query)}")
 
     def connect(self, name: str, container: str, argv: Sequence[str] | None = None) -> Socket:
         """Start a process, or with no `argv` attach to the container's first one."""

@@ -10,13 +10,13 @@ from mdtest.events import Progress
 from mdtest.sandbox.kubernetes import manifest
 from mdtest.sandbox.kubernetes.api import Object, RefusedError
 from mdtest.sandbox.kubernetes.channel import Socket
+from mdtest.sandbox.kubernetes.logs import service_log
 from mdtest.sandbox.kubernetes.manifest import KEEPER, PROBE, SANDBOX
 from mdtest.sandbox.kubernetes.pods import Pods
 from mdtest.sandbox.seam import Request
 from mdtest.text import one_line
 
 READY_SECONDS = 60
-LOG_BYTES = 256 * 1024
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 # A pod's status lags behind what has happened to it.
@@ -56,12 +56,8 @@ class Pod:
             raise error if error.is_about_rights else self.loss() or error from None
 
     def service_logs(self) -> dict[str, bytes]:
-        logs = dict.fromkeys(self._services.values(), b"")
-        for container, name in self._services.items():
-            # The kubelet restarts a service that ends, and the first life tells why.
-            before, now = (self._log(container, previous) for previous in (True, False))
-            logs[name] = (now if before == now else before + now)[-LOG_BYTES:]
-        return logs
+        api, services = self._pods.api, self._services.items()
+        return {name: service_log(api, self.name, container) for container, name in services}
 
     def loss(self, patience: float = _STATUS_LAG_SECONDS) -> SandboxError | None:
         """Why the pod has ended, if it has."""
@@ -98,13 +94,6 @@ class Pod:
                 if not error.passing or time.monotonic() - since > _API_OUTAGE_SECONDS:
                     raise
             self._pods.pause(since - 10)
-
-    def _log(self, container: str, previous: bool) -> bytes:
-        try:
-            return self._pods.api.log(self.name, container, previous=previous)
-        except SandboxError as error:
-            is_denied = isinstance(error, RefusedError) and error.is_about_rights
-            return f"mdtest: {error}\n".encode() if is_denied and not previous else b""
 
     def _launch(self) -> Object:
         self._pods.create(self._description, self._request.lifetime)
