@@ -19,8 +19,8 @@ def test_files_are_named_from_the_current_folder(suite):
     assert suite.select("--workdir", suite.path, "api/main.py", cwd="..") == both
     assert suite.select(suite.path / "web/gone.js") == ["specs/web.md"]
     assert len(suite.select("./", "--results-dir=../results")) == 3
-    outside = suite.mdtest("select", "../elsewhere.py").expect(0)
-    assert (outside.stdout, "outside the workdir" in outside.stderr) == ("", True)
+    outside = suite.mdtest("select", "../##[error].py").expect(0)
+    assert (outside.stdout, "## [error].py: outside the workdir" in outside.stderr) == ("", True)
 
 
 def test_json_says_why_and_the_default_is_what_is_not_committed(suite):

@@ -52,9 +52,11 @@ def test_a_save_stays_due_while_a_spec_is_broken(checkout, watching):
     watching.wait().expect(130)
 
 
-def test_what_a_run_writes_in_the_project_starts_no_other(checkout):
+@pytest.mark.parametrize("output", ["report.json", "../link.json"])
+def test_what_a_run_writes_in_the_project_starts_no_other(checkout, output):
     checkout.spec("all", "Works.")
-    running = start(checkout, "-o", "report.json")
+    (checkout.path.parent / "link.json").symlink_to(checkout.path / "report.json")
+    running = start(checkout, "-o", output)
     save(checkout, "x")
     running.wait_until(lambda: running.output.count("watching") >= 2)
     checkout.write(f".mdtest-{'0' * 32}", "")  # as a run probes what the engine sees

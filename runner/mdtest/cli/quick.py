@@ -74,7 +74,9 @@ class Question:
 
     def show(self, affected: "Affected", *, as_json: bool) -> None:
         for warning in self._warnings:
-            print(f"warning: {printable(warning)}", file=sys.stderr)
+            from mdtest.report.commands import defuse
+
+            print(f"warning: {defuse(printable(warning))}", file=sys.stderr)
         if as_json:
             specs = [
                 {"testFile": path, "why": why, "changed": changed, "via": via}

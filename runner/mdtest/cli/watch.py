@@ -47,7 +47,7 @@ def command(
     filters = Filters(given["keywords"], given["tags"], given["category"])
     project = open_project(given["workdir"] or workdir, results_dir, settings)
     discover(project, paths)
-    reports = {project.relative(file) for file in vars(take_outputs(given)).values() if file}
+    reports = set(map(project.relative, take_outputs(given).files))
     runs, saves = _Runs(), Saves(project.workdir, reports)
     _say(
         f"watching {project.workdir}" + ("" if judge else " (replay only; --judge calls the model)")
