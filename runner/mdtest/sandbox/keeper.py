@@ -13,6 +13,7 @@ from mdtest.sandbox.once import result_of
 
 _MODULES = ("layers", "changes", "views", "serve")
 _CHUNK = 4 * 1024**2
+_LAST_WORDS_SECONDS = 2
 # The keeper's source arrives on stdin, so any image with Python 3.8 or later can run it.
 _BOOT = """
 import json, sys, types
@@ -35,7 +36,8 @@ class Keeper:
         self._waiting: dict[int, Future[Any]] = {}
         self._complaints = b""
         self.alive = True
-        threading.Thread(target=self._listen, daemon=True).start()
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
         sources = [(name, assets.text(f"keeper/{name}.py")) for name in _MODULES]
         self._send(json.dumps(sources).encode() + b"\n")
 
@@ -69,6 +71,7 @@ class Keeper:
             with self._sending:
                 self._channel.send(data)
         except EOFError:
+            self._listener.join(_LAST_WORDS_SECONDS)  # they say why it has gone
             self._channel.close()  # the listener then fails every waiting call
 
     def _listen(self) -> None:
