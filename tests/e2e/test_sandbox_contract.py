@@ -1,11 +1,20 @@
 import os
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
+from mdtest.sandbox.docker import sweep
 from mdtest.sandbox.docker.backend import DockerBackend
+from mdtest.sandbox.docker.engine import Engine
+from mdtest.specs.settings import Service
 from support.engine import labelled
+from support.project import wait_until
 from support.sandbox_contract import Place, SandboxContract
+from support.sandboxes import Run, sh
 
 LOOK = "readlink /proc/self/ns/net; tail -n +2 /proc/net/route"
 
@@ -34,3 +43,33 @@ class TestDocker(SandboxContract):
         assert space.startswith("net:")
         assert sys.platform != "linux" or space != os.readlink("/proc/self/ns/net")
         assert routes == []
+
+
+def test_a_sweep_from_another_machine_spares_a_run_that_was_slow_to_start(
+    engine, python_image, tmp_path, monkeypatch
+):
+    # As for two jobs in containers that share an engine, neither of which sees the other's process.
+    monkeypatch.setattr("mdtest.sandbox.owner.this_process", lambda: "elsewhere 1 1")
+    service = Service(image=python_image, command="sleep 999", ready="test -e /tmp/go")
+    only = {"label": [f"mdtest.workdir={tmp_path.resolve()}", "mdtest.role=service"]}
+    with (
+        Run(DockerBackend(), tmp_path.resolve(), image=python_image, network="none") as run,
+        ThreadPoolExecutor() as pool,
+        closing(Engine()) as other,
+    ):
+        with monkeypatch.context() as patch:
+            patch.setattr(sweep, "time", SimpleNamespace(time=lambda: time.time() - 3600))
+            run.backend.describe()
+        opening = pool.submit(run.open, services={"db": service})
+        wait_until(lambda: opening.done() or engine.containers.list(filters=only))
+        assert not opening.done(), opening.exception()
+        (container,) = engine.containers.list(filters=only)
+        things = labelled(engine, only["label"][0])
+        labels = [each.attrs.get("Config", each.attrs)["Labels"] for each in things]
+
+        sweep.sweep(other)
+        container.exec_run(["touch", "/tmp/go"])
+
+        assert sh(opening.result(), "echo ran") == "ran\n"
+    assert "keeper" in {each.get("mdtest.role") for each in labels}
+    assert min(int(each["mdtest.started"]) for each in labels) > time.time() - 1800

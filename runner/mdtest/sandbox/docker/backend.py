@@ -156,6 +156,8 @@ class DockerBackend:
         try:
             if services:
                 images = {name: supply.image(s.image) for name, s in request.services.items()}
+                # Only the keeper tells another machine's sweep that these are in use.
+                connected.workspaces.start_keeper()
                 services.start(request.services, images, keeper_image, request.lifetime)
             while True:
                 view = connected.workspaces.open(request.workspace)

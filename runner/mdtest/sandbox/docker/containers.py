@@ -9,7 +9,7 @@ from typing import Any
 
 from mdtest.errors import SandboxError
 from mdtest.sandbox.docker.engine import Connection, Engine, RefusedError, translated
-from mdtest.sandbox.docker.sweep import ROLE, SESSION, Labels
+from mdtest.sandbox.docker.sweep import ROLE, SESSION, Labels, dated
 from mdtest.specs.settings import Settings
 
 Mount = dict[str, object]
@@ -25,7 +25,11 @@ class Container:
 
 class Containers:
     def __init__(self, engine: Engine, labels: Labels, settings: Settings) -> None:
-        self.engine, self.labels, self._settings = engine, labels, settings
+        self.engine, self._labels, self._settings = engine, labels, settings
+
+    @property
+    def labels(self) -> Labels:
+        return dated(self._labels)
 
     def name(self, hint: str) -> str:
         return f"mdtest-{hint[:60]}-{os.urandom(4).hex()}"

@@ -29,9 +29,13 @@ def new_labels(run_id: str, workdir: Path, *, keep: bool) -> Labels:
         _WORKDIR: str(workdir),
         SESSION: os.urandom(6).hex(),
         _PROCESS: owner.this_process(),
-        _STARTED: str(int(time.time())),
         **({KEPT: "true"} if keep else {}),
     }
+
+
+def dated(labels: Labels) -> Labels:
+    """For one new thing. A run may build images for minutes before it starts its keeper."""
+    return {**labels, _STARTED: str(int(time.time()))}
 
 
 def sweep(engine: Engine, *, kept_by: Path | None = None, own: str | None = None) -> int:

@@ -54,6 +54,10 @@ class Workspaces:
         self.no_overlay: str | None = None
         """Why private workspaces are copies, if they are."""
 
+    def start_keeper(self) -> None:
+        with self._lock:
+            self._keeper()
+
     def open(self, workspace: str) -> View:
         with self._lock:
             keeper = self._keeper()
@@ -129,7 +133,7 @@ class Workspaces:
         self._volume, self._scratch = self._containers.new_volume("scratch")
         self.no_overlay = self.no_overlay or self._obstacle()
         with _nonce(self._context) as nonce:
-            container = self._start_keeper(image, volume(self._volume, "/scratch"))
+            container = self._new_container(image, volume(self._volume, "/scratch"))
             keeper = Keeper(container.connection, self._context.stop)
             self._running = container, keeper
             try:
@@ -140,7 +144,7 @@ class Workspaces:
                 raise
         return keeper
 
-    def _start_keeper(self, image: str, scratch: Mount) -> Container:
+    def _new_container(self, image: str, scratch: Mount) -> Container:
         # The overlay's lower layer is this volume's folder on the engine's host: its path needs
         # no escaping, and it is the very folder in which the nonce is looked for.
         lower = self._containers.mounted(
