@@ -16,11 +16,6 @@ from support.project import wait_until
 from support.sandboxes import sh
 
 
-def only_pod(namespace):
-    (pod,) = namespace.pods()
-    return pod["metadata"]["name"]
-
-
 def interrupted(sandbox, action):
     """The error of a command during which `action` is done."""
     pending = [action]
@@ -48,21 +43,24 @@ def test_every_container_is_confined_and_the_pod_has_no_token_and_a_deadline(sta
     assert pod["activeDeadlineSeconds"] == 700
 
     def bring_the_deadline_forward():
-        patch = {"spec": {"activeDeadlineSeconds": 1}}
-        namespace.call("PATCH", f"pods/{only_pod(namespace)}", patch)
+        path = f"pods/{namespace.only_pod()}"
+        namespace.call("PATCH", path, {"spec": {"activeDeadlineSeconds": 1}})
+        # The kubelet gives the reason only once it has torn everything down.
+        wait_until(lambda: namespace.call("GET", path)["status"]["phase"] == "Failed")
 
     assert "ended at its deadline" in str(interrupted(sandbox, bring_the_deadline_forward))
 
 
 def test_an_eviction_is_an_error_that_may_pass(start, namespace):
     sandbox = start().open()
-    name = only_pod(namespace)
+    name = namespace.only_pod()
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
 
     error = interrupted(sandbox, lambda: namespace.call("POST", f"pods/{name}/eviction", eviction))
 
     assert "was evicted" in str(error)
     assert error.passing
+    wait_until(lambda: not namespace.running(), what="the keeper to end too")
     with pytest.raises(SandboxError, match="was evicted"):
         sandbox.mark()
 
@@ -70,7 +68,7 @@ def test_an_eviction_is_an_error_that_may_pass(start, namespace):
 def test_a_sweep_spares_another_machines_pod_until_it_is_long_overdue(start, namespace):
     run = start()
     run.open(workspace="empty")
-    pod = f"pods/{only_pod(namespace)}"
+    pod = f"pods/{namespace.only_pod()}"
     namespace.call("PATCH", pod, {"metadata": {"annotations": {"mdtest.process": "far 1 1"}}})
 
     assert sweep(run.project, kept_too=True) == 0

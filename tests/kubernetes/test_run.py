@@ -66,7 +66,9 @@ def test_a_killed_run_had_streamed_told_the_cluster_no_secret_and_leaves_nothing
     running.wait_until(lambda: "Still working." in running.output)
     last = project.model.requests()[-1]
     assert (last["key"], "length 13" in json.dumps(last["body"])) == (project.model.key, True)
-    logs = (namespace.cluster.folder / "var/log/pods").glob(f"{namespace.name}_*/*/*.log")
+    pod = namespace.only_pod()
+    logs = list(namespace.cluster.folder.glob(f"var/log/pods/{namespace.name}_{pod}_*/*/*.log"))
+    assert len(logs) == 3
     told = "\n".join([*namespace.audit(), json.dumps(namespace.pods())])
     told += "".join(log.read_text() for log in logs)
     assert "/exec?" in told
@@ -75,7 +77,9 @@ def test_a_killed_run_had_streamed_told_the_cluster_no_secret_and_leaves_nothing
         assert secret not in told
 
     project.mdtest("clean").expect(0)
-    assert len(namespace.running()) == 4, "a live run's pod is spared"
+    assert (namespace.only_pod(), len(namespace.running(pod))) == (pod, 4), (
+        "a live run's pod is spared"
+    )
     running.signal(signal.SIGKILL)
     running.wait()
     wait_until(lambda: not namespace.running(), 30)
@@ -90,10 +94,10 @@ def test_a_kept_pod_outlives_its_run_until_it_is_cleaned_away(project, namespace
 
     run = project.run("--keep-containers").expect(0)
 
-    (pod,) = namespace.pods()
-    kept = namespace.running()
+    pod = namespace.only_pod()
+    kept = namespace.running(pod)
     assert len(kept) == 3
-    assert f"exec -it {pod['metadata']['name']} -c sandbox" in " ".join(run.output.split())
+    assert f"exec -it {pod} -c sandbox" in " ".join(run.output.split())
     project.run("--image", "localhost/absent:1", "--kubernetes-pull-policy", "never").expect(3)
     project.write("other/mdtest.toml", project.read("mdtest.toml"))
     project.mdtest("clean", cwd="other").expect(0)

@@ -80,9 +80,10 @@ class Cluster:
         command = ["ctr", "--address", self.folder / "containerd.sock", "-n", "k8s.io", *args]
         return subprocess.run(command, check=True, stdout=subprocess.PIPE, **options).stdout
 
-    def running(self, namespace):
-        """The ids of the namespace's containers that really run on the node."""
+    def running(self, namespace, pod=None):
+        """The ids of the namespace's containers, or one pod's, that really run on the node."""
         label = f'labels."io.kubernetes.pod.namespace"=={namespace}'
+        label += f',labels."io.kubernetes.pod.name"=={pod}' if pod else ""
         known = self.ctr("containers", "list", "--quiet", label, text=True).split()
         tasks = self.ctr("tasks", "list", text=True).splitlines()
         return {task.split()[0] for task in tasks if "RUNNING" in task} & set(known)
@@ -128,6 +129,11 @@ class Cluster:
         }
         namespace.kubeconfig.write_text(json.dumps(config))
         wait_until(lambda: self.finds(f"/api/v1/namespaces/{name}/serviceaccounts/default"))
+        # Rights come from a cache, which follows a moment after they are granted.
+        asked = {"namespace": name, "verb": "get", "resource": "pods", "subresource": "log"}
+        review = {"user": f"system:serviceaccount:{name}:runner", "resourceAttributes": asked}
+        reviews = "/apis/authorization.k8s.io/v1/subjectaccessreviews"
+        wait_until(lambda: self.call("POST", reviews, {"spec": review})["status"]["allowed"])
         return namespace
 
 
@@ -143,8 +149,13 @@ class Namespace:
     def pods(self):
         return self.call("GET", "pods")["items"]
 
-    def running(self):
-        return self.cluster.running(self.name)
+    def running(self, pod=None):
+        """With no `pod`, this includes deleted ones that the kubelet has yet to stop."""
+        return self.cluster.running(self.name, pod)
+
+    def only_pod(self):
+        (pod,) = self.pods()
+        return pod["metadata"]["name"]
 
     def quota(self, **hard):
         self.call("POST", "resourcequotas", {"metadata": {"name": "q"}, "spec": {"hard": hard}})
