@@ -1,5 +1,6 @@
 """--changed, --failed, --since and --resume through the command line, on the recording sandbox."""
 
+import errno
 import fcntl
 import json
 import re
@@ -8,6 +9,7 @@ import sqlite3
 import subprocess
 import time
 from contextlib import closing
+from pathlib import Path
 
 import pytest
 
@@ -244,6 +246,22 @@ def test_resume_finishes_a_run_that_was_stopped(desk):
     desk.spec("a", fails())
     desk.spec("b")
     assert judged(desk, "--fail-fast") == ["a"]
+    assert judged(desk, "--resume") == ["b"]
+
+
+def test_resume_takes_over_a_verdict_that_came_just_as_the_disk_filled(desk, monkeypatch):
+    desk.spec("a")
+    desk.spec("b")
+    faults, replace = [OSError(errno.ENOSPC, "No space left on device")], Path.replace
+
+    def full_once(draft, target):
+        if target.name == "basis.json" and faults:
+            raise faults.pop()
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", full_once)
+    stopped = desk.run("--jobs=1").expect(3)
+    assert list(stopped.verdicts.values()) == [PASSED, ("skipped", "stopped")]
     assert judged(desk, "--resume") == ["b"]
 
 

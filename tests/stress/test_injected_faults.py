@@ -88,8 +88,9 @@ def fill(disk):
     """Takes all the room that there is, and returns the file that has it."""
     with open(disk / "filler", "ab", buffering=0) as file:
         try:
-            while True:
-                file.write(bytes(2**20))
+            # No write follows a short one: it might take the reserve that the run has let go.
+            while file.write(bytes(2**20)) == 2**20:
+                pass
         except OSError as error:
             if error.errno != errno.ENOSPC:
                 raise

@@ -75,7 +75,7 @@ class Flow:
         result = not_run(spec, self._slug, "skipped", *skip) if skip else self._attempt_it()
         result = result.model_copy(update={"duration_ms": int((time.monotonic() - began) * 1000)})
         if "recall" in vars(self):
-            run.memory.note(self.recall, result, run.folder)
+            run.memory.note(self.recall, result, run.folder, run.journal)
         run.emit(FileEnd.of(result))
         return result
 

@@ -6,9 +6,10 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from mdtest.events import Happening, Listener, Notice, Output, Progress, RunFolder, Summary, now
-from mdtest.files import append, create
+from mdtest.files import append, create, write_file
 
 
 class Journal:
@@ -72,6 +73,13 @@ class Journal:
         except OSError as error:
             with self._lock:
                 self._disk_fault(error)
+
+    def insist(self, path: Path, content: str) -> None:
+        """Write a small file that matters as much as the log, in the reserve's room if need be."""
+        for _ in range(2):
+            with self.saving():
+                write_file(path, content)
+                break
 
     def release_reserve(self) -> None:
         if self._reserve:

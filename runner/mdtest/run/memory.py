@@ -10,10 +10,10 @@ from dataclasses import dataclass
 
 from mdtest.errors import MdtestError
 from mdtest.events import Listener, Notice, ResultsFolder, RunFolder, SpecResult
-from mdtest.files import write_file
 from mdtest.plan.checksum import Basis, Checksums
 from mdtest.plan.scan import top_names
 from mdtest.plan.walk import DeadGlobs
+from mdtest.run.journal import Journal
 from mdtest.run.resume import Finished
 from mdtest.specs.project import Project
 from mdtest.specs.spec import Spec
@@ -95,14 +95,13 @@ class Memory:
             self._confirmed[before.spec.path] = after
         return after.checksum
 
-    def note(self, recall: Recall, result: SpecResult, folder: RunFolder) -> None:
+    def note(self, recall: Recall, result: SpecResult, folder: RunFolder, journal: Journal) -> None:
         """Keep what a verdict rested on beside it, in case this run has to be resumed."""
         confirmed = self._confirmed.pop(result.test_file, None)
         basis = {"success": confirmed, "failure": recall.basis}.get(result.status)
         if basis is not None:
-            with suppress(OSError):  # then the spec just runs again
-                noted = {"digest": basis.digest, "sinceNs": self._began_ns}
-                write_file(folder.spec(result.slug) / _BASIS_FILE, json.dumps(noted))
+            noted = {"digest": basis.digest, "sinceNs": self._began_ns}
+            journal.insist(folder.spec(result.slug) / _BASIS_FILE, json.dumps(noted))
 
     def still_holds(self, finished: Finished, recall: Recall) -> bool:
         """Whether nothing that an interrupted run's verdict rested on has changed since."""
