@@ -9,7 +9,9 @@ import time
 import pytest
 
 from support.machine import unavailable
+from support.script import judge
 from support.stress import (
+    PASSED,
     PATIENCE,
     assert_complete,
     assert_honest,
@@ -52,8 +54,16 @@ def test_after_kill_9_at_any_moment_resume_loses_and_leaves_nothing(
 @pytest.mark.parametrize("seed", range(size(1, 2)))
 def test_a_run_outlives_a_restart_of_the_engine(project, own_engine, default_image, how, seed):
     expected = mixed_suite(project, size(8, 18), default_image)
-    running = project.start_run("--init", "echo built > built.txt", "--setup", "test -f built.txt")
+    # An engine that shuts down may end a service seconds before the agent that uses it.
+    waits = "exec 3<>/dev/tcp/helper/80; echo watching-$((1 + 1)); cat <&3; false"
+    line = judge(f"[ $MDTEST_ATTEMPT != 1 ] || ({waits})")
+    helper = {"command": "python3 -m http.server 80", "ready": "curl -s localhost"}
+    services = {"helper": {"image": default_image, **helper}}
+    expected[project.spec("0-outage", line, services=services)] = PASSED
+    flags = ("--init", "echo built > built.txt", "--setup", "test -f built.txt", "--stream")
+    running = project.start_run(*flags)
 
+    running.wait_until(lambda: "watching-2" in running.output, 200)
     await_moment(running, 1 + 7 * seed, seed)
     try:
         if how == "killed":

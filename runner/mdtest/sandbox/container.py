@@ -1,6 +1,8 @@
 """What every real back end shares: a sandbox made of a shell inside and a keeper outside."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Generator, Mapping, Sequence
+from contextlib import closing
 
 from mdtest.sandbox.keeper import Keeper
 from mdtest.sandbox.seam import Change, Command, Context, Exit, File, OnOutput, Step
@@ -12,8 +14,8 @@ _DIFFED_FILES = 500
 _DIFF_CHARACTERS = 1024**2
 
 
-class ContainerSandbox:
-    """A back end adds `service_logs`, `keep_as_base` and `close`."""
+class ContainerSandbox(ABC):
+    """A back end adds `service_logs`, `keep_as_base`, `close` and `_doubt`."""
 
     def __init__(
         self, context: Context, shell: Shell, keeper: Keeper, view: str, *, layered: bool
@@ -22,12 +24,17 @@ class ContainerSandbox:
         self._layered = layered
 
     def run(self, command: Command, on_output: OnOutput) -> Exit:
-        return self._shell.run(command, on_output)
+        ended = self._shell.run(command, on_output)
+        self._doubt(ended.code)
+        return ended
 
     def session(
         self, commands: Sequence[str], env: Mapping[str, str], timeout: float
     ) -> Generator[Step, None, None]:
-        return self._shell.session(commands, env, timeout)
+        with closing(self._shell.session(commands, env, timeout)) as steps:
+            for step in steps:
+                self._doubt(step.code)
+                yield step
 
     def mark(self) -> None:
         # Without layers every file must be read, so it pays to know which folders cannot count.
@@ -56,6 +63,10 @@ class ContainerSandbox:
 
     def read(self, path: str, limit: int) -> File:
         return self._read("workspace", path, limit)
+
+    @abstractmethod
+    def _doubt(self, code: int | None) -> None:
+        """Raises SandboxError if how a command ended may say nothing about the project."""
 
     def _read(self, where: str, path: str, limit: int) -> File:
         answer = self._keeper.call("read", view=self._view, where=where, path=path, limit=limit)

@@ -6,7 +6,7 @@ import ssl
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property
 from typing import Any
 
@@ -90,8 +90,9 @@ class Engine:
     def answers(self) -> bool:
         """On a new connection: an engine that is shutting down still serves its old ones."""
         try:
-            Engine().close()
-        except SandboxError:
+            with closing(docker.from_env(version=self.api.api_version, timeout=10)) as client:
+                client.ping()
+        except _CONNECTION_ERRORS:
             self.in_doubt = True
         else:
             self.in_doubt = False

@@ -94,6 +94,11 @@ class DockerSandbox(ContainerSandbox):
             self._containers.engine.in_doubt = True
             raise
 
+    def _doubt(self, code: int | None) -> None:
+        # An engine that shuts down may end the services seconds before the sandbox.
+        if self._parts.services and not self._containers.engine.answers():
+            raise self._lost()
+
     def _lost(self) -> SandboxError:
         self._containers.engine.in_doubt = True
         return SandboxError(

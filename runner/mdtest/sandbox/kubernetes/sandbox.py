@@ -3,7 +3,7 @@
 import io
 import tempfile
 import threading
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from typing import IO, Any
 
@@ -16,7 +16,7 @@ from mdtest.sandbox.kubernetes.files import Files
 from mdtest.sandbox.kubernetes.manifest import KEEPER, LENT_AGENT, SANDBOX, VIEW, VIEW_FOLDER
 from mdtest.sandbox.kubernetes.pod import Pod
 from mdtest.sandbox.kubernetes.pods import Pods
-from mdtest.sandbox.seam import AGENT_FOLDER, Command, Exit, OnOutput, Request, Step, Stream, Tool
+from mdtest.sandbox.seam import AGENT_FOLDER, Command, Request, Stream, Tool
 from mdtest.text import one_line
 
 _CHORE_SECONDS = 1800
@@ -81,19 +81,6 @@ class KubernetesSandbox(ContainerSandbox):
         if self._request.tool and self._request.needs_tool:
             self._supply(self._request.tool)
 
-    def run(self, command: Command, on_output: OnOutput) -> Exit:
-        ended = super().run(command, on_output)
-        self._doubt(ended.code)
-        return ended
-
-    def session(
-        self, commands: Sequence[str], env: Mapping[str, str], timeout: float
-    ) -> Generator[Step, None, None]:
-        with closing(super().session(commands, env, timeout)) as steps:
-            for step in steps:
-                self._doubt(step.code)
-                yield step
-
     def service_logs(self) -> dict[str, bytes]:
         return self._pod.service_logs()
 
@@ -145,7 +132,7 @@ class KubernetesSandbox(ContainerSandbox):
         return lambda: self._pod.connect(container, shell.COMMAND)
 
     def _doubt(self, code: int | None) -> None:
-        """A command that the cluster killed along with its pod says nothing about the project."""
+        # The cluster may have killed it along with its pod.
         if code in _KILLED and (loss := self._pod.loss(0)):
             raise loss
 
