@@ -50,7 +50,8 @@ def test_after_kill_9_at_any_moment_resume_loses_and_leaves_nothing(
         assert_honest(rebuilt_report(project, killed), killed, expected)
 
 
-@pytest.mark.parametrize("how", ["stopped", "killed"])
+# What a killed engine leaves depends on Docker's own crash safety, so it cannot gate a change.
+@pytest.mark.parametrize("how", size(["stopped"], ["stopped", "killed"]))
 @pytest.mark.parametrize("seed", range(size(1, 2)))
 def test_a_run_outlives_a_restart_of_the_engine(project, own_engine, default_image, how, seed):
     expected = mixed_suite(project, size(8, 18), default_image)

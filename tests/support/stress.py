@@ -128,6 +128,10 @@ class OwnEngine:
         signal.pidfd_send_signal(process, signal.SIGKILL)
         select.select([process], [], [], 60)
         os.close(process)
+        # Docker 20.10 does not start again if it was killed between making and writing this file.
+        for options in Path(self._folder).glob("data/volumes/*/opts.json"):
+            if not options.stat().st_size:
+                options.unlink()
 
     def close(self):
         """Removes the engine, with the helpers and mounts that killing it left."""
