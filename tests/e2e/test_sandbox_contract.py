@@ -9,6 +9,7 @@ import pytest
 
 from mdtest.sandbox.docker import sweep
 from mdtest.sandbox.docker.backend import DockerBackend
+from mdtest.sandbox.docker.containers import Containers
 from mdtest.sandbox.docker.engine import Engine
 from mdtest.specs.settings import Service
 from support.engine import labelled
@@ -73,3 +74,22 @@ def test_a_sweep_from_another_machine_spares_a_run_that_was_slow_to_start(
         assert sh(opening.result(), "echo ran") == "ran\n"
     assert "keeper" in {each.get("mdtest.role") for each in labels}
     assert min(int(each["mdtest.started"]) for each in labels) > time.time() - 1800
+
+
+def test_a_volume_that_is_swept_before_its_container_exists_is_not_left_behind(
+    engine, python_image, tmp_path, monkeypatch
+):
+    new_volume, swept = Containers.new_volume, []
+
+    def made_and_swept(containers, purpose):
+        name, folder = new_volume(containers, purpose)
+        engine.api.remove_volume(name)
+        swept.append(name)
+        return name, folder
+
+    monkeypatch.setattr(Containers, "new_volume", made_and_swept)
+    with Run(DockerBackend(), tmp_path.resolve(), image=python_image, network="none") as run:
+        run.open()
+
+    (name,) = swept
+    assert engine.volumes.list(filters={"name": name}) == []

@@ -113,6 +113,13 @@ class Containers:
         with translated("make a volume"):
             return name, self.engine.api.create_volume(name, labels=self.labels)["Mountpoint"]
 
+    def volume(
+        self, name: str, target: str, *, read_only: bool = False, **options: object
+    ) -> Mount:
+        """With labels, since the engine makes it anew if a sweep has removed it meanwhile."""
+        mount = {"Type": "volume", "Source": name, "Target": target, "ReadOnly": read_only}
+        return {**mount, "VolumeOptions": {"Labels": self.labels, **options}}
+
     def mounted(self, target: str, *, kind: str, device: str, options: str) -> Mount:
         """A volume that is a mount. It has no name, so it comes and goes with its container."""
         driver = {"Name": "local", "Options": {"type": kind, "device": device, "o": options}}
@@ -125,10 +132,6 @@ class Containers:
 
 def bind(source: str, target: str, *, read_only: bool = False) -> Mount:
     return {"Type": "bind", "Source": source, "Target": target, "ReadOnly": read_only}
-
-
-def volume(name: str, target: str, *, read_only: bool = False) -> Mount:
-    return {"Type": "volume", "Source": name, "Target": target, "ReadOnly": read_only}
 
 
 def is_about_mounts(error: RefusedError) -> bool:

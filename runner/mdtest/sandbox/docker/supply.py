@@ -1,7 +1,7 @@
 """Which image a sandbox gets, and how an agent gets into one that has none. Each once a run."""
 
 from mdtest.errors import SandboxError
-from mdtest.sandbox.docker.containers import Containers, Mount, volume
+from mdtest.sandbox.docker.containers import Containers, Mount
 from mdtest.sandbox.docker.engine import RefusedError, translated
 from mdtest.sandbox.docker.images import DEFAULT_VARIANT, KEEPER_VARIANT, Images, own_tag
 from mdtest.sandbox.once import Once
@@ -39,7 +39,7 @@ class Supply:
         if self._once.get(("probe", image, tool), lambda: self._has_agent(image, tool)):
             return []
         name = self._once.get(("volume", tool), lambda: self._agent_volume(tool))
-        return [volume(name, AGENT_FOLDER, read_only=True)]
+        return [self._containers.volume(name, AGENT_FOLDER, read_only=True)]
 
     def keeper_image(self, tool: Tool | None = None) -> str:
         """The keeper sees the whole workdir, so a spec's own choice of image is never used."""
@@ -80,11 +80,12 @@ class Supply:
         """The engine fills an empty volume from the image of a container that mounts it."""
         engine, image = self._containers.engine, self._own(tool.name)
         name = self._containers.new_volume(tool.name)[0]
+        mount = self._containers.volume(name, AGENT_FOLDER)
         config = {
             "Image": image,
             "Cmd": ["true"],
             "Labels": self._containers.labels,
-            "HostConfig": {"Mounts": [volume(name, AGENT_FOLDER)], "NetworkMode": "none"},
+            "HostConfig": {"Mounts": [mount], "NetworkMode": "none"},
         }
         with translated("copy the agent into a volume"):
             donor = engine.api.create_container_from_config(config)["Id"]

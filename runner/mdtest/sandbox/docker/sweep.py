@@ -52,10 +52,12 @@ def sweep(engine: Engine, *, kept_by: Path | None = None, own: str | None = None
     def abandoned(labels: Labels) -> bool:
         if labels[SESSION] == own:
             return True
-        if labels[SESSION] in running or (KEPT in labels and labels[_WORKDIR] != str(kept_by)):
+        if KEPT in labels and labels[_WORKDIR] != str(kept_by):
             return False
         if (lives := owner.lives(labels.get(_PROCESS, ""))) is not None:
-            return not lives
+            return not lives  # even if its keeper, which was just starting, has yet to end
+        if labels[SESSION] in running:
+            return False
         age = listed_at - int(labels.get(_STARTED, 0))
         return age > (_STARTING_SECONDS if labels[SESSION] in starting else 10)
 

@@ -17,7 +17,6 @@ from mdtest.sandbox.docker.containers import (
     Mount,
     bind,
     is_about_mounts,
-    volume,
 )
 from mdtest.sandbox.docker.engine import RefusedError, translated
 from mdtest.sandbox.keeper import COMMAND, Keeper
@@ -102,8 +101,8 @@ class Workspaces:
     def _mount(self, target: str, folder: str, lowers: list[str]) -> Mount:
         if not lowers and self._containers.engine.has_subpaths:
             # Docker Desktop may take a device's path for one on the user's machine.
-            inside = {"NoCopy": True, "Subpath": os.path.relpath(folder, self._scratch)}
-            return volume(self._volume, target) | {"VolumeOptions": inside}
+            inside = os.path.relpath(folder, self._scratch)
+            return self._containers.volume(self._volume, target, NoCopy=True, Subpath=inside)
         if not lowers:
             return self._containers.mounted(target, kind="none", device=folder, options="bind")
         # userxattr lets the keeper see replaced folders with no privilege; volatile skips syncs.
@@ -133,7 +132,9 @@ class Workspaces:
         self._volume, self._scratch = self._containers.new_volume("scratch")
         self.no_overlay = self.no_overlay or self._obstacle()
         with _nonce(self._context) as nonce:
-            container = self._new_container(image, volume(self._volume, "/scratch"))
+            container = self._new_container(
+                image, self._containers.volume(self._volume, "/scratch")
+            )
             keeper = Keeper(container.connection, self._context.stop)
             self._running = container, keeper
             try:
