@@ -29,7 +29,7 @@ class Tracker:
         self._skip: Skip = lambda path: False
         self._marked: dict[str, Marked | None] = {}
 
-    def mark(self, skip: Skip) -> None:
+    def snapshot(self, skip: Skip) -> None:
         self._skip, self._marked = skip, {}
         settled = time.time_ns() - CLOCK_STEP_NS
         with open(self._pack, "wb") as pack:

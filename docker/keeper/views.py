@@ -91,9 +91,9 @@ class Views:
             layers += [f"{BASE}/work"] * based + [MASK, PROJECT]
         self._views[view] = View(folder, layers, Tracker(layers[0], layers[1:], f"{folder}/pack"))
 
-    def mark(self, view: str, skip_names: list[str], skip_paths: list[str]) -> None:
+    def snapshot(self, view: str, skip_names: list[str], skip_paths: list[str]) -> None:
         anywhere, exactly = set(skip_names), set(skip_paths)
-        self._views[view].tracker.mark(
+        self._views[view].tracker.snapshot(
             lambda path: path in exactly or path.rpartition("/")[2] in anywhere
         )
 

@@ -36,9 +36,9 @@ class NoSpecsError(MdtestError):
 class SandboxError(MdtestError):
     """The engine, the cluster or an image failed, as opposed to a command inside a sandbox."""
 
-    def __init__(self, message: str, *, passing: bool = False) -> None:
+    def __init__(self, message: str, *, transient: bool = False) -> None:
         super().__init__(message)
-        self.passing = passing
+        self.transient = transient
         """Whether trying again may help."""
 
 

@@ -2,7 +2,7 @@
 
 import shutil
 
-from mdtest.judge.stored import as_stored
+from mdtest.proofs.stored import as_stored
 from mdtest.specs.project import load_project
 from mdtest.specs.spec import load_spec
 from support.project import NO_CREDENTIALS

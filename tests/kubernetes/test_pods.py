@@ -9,7 +9,7 @@ import pytest
 
 from mdtest.errors import SandboxError
 from mdtest.sandbox.kubernetes.backend import sweep
-from mdtest.sandbox.seam import Command, Tool
+from mdtest.sandbox.protocol import Command, Tool
 from mdtest.specs.settings import Service
 from support.kubernetes import MDTEST_IMAGE, PYTHON_IMAGE, REDIS_IMAGE
 from support.project import wait_until
@@ -59,10 +59,10 @@ def test_an_eviction_is_an_error_that_may_pass(start, namespace):
     error = interrupted(sandbox, lambda: namespace.call("POST", f"pods/{name}/eviction", eviction))
 
     assert "was evicted" in str(error)
-    assert error.passing
+    assert error.transient
     wait_until(lambda: not namespace.running(), what="the keeper to end too")
     with pytest.raises(SandboxError, match="was evicted"):
-        sandbox.mark()
+        sandbox.snapshot()
 
 
 def test_a_sweep_spares_another_machines_pod_until_it_is_long_overdue(start, namespace):
@@ -122,7 +122,7 @@ def test_a_missing_right_is_named_with_the_role_that_grants_it(start, cluster, r
     ) as raised:
         run.open()
 
-    assert not raised.value.passing
+    assert not raised.value.transient
     run.close()
     assert namespace.pods() == []
 

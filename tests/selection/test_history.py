@@ -52,7 +52,7 @@ def test_a_kill_midway_leaves_the_earlier_state(checkout):
     run = checkout.log_run(checkout.result(A, "failure"), checkout.result(B, "failure"))
     dies_at_the_second_row = f"""
 import os, pathlib, sqlite3
-from mdtest.events import ResultsFolder
+from mdtest.results.folder import ResultsFolder
 from mdtest.store.history import History
 connect = sqlite3.connect
 def traced(*args, **options):

@@ -3,15 +3,8 @@
 import itertools
 from types import SimpleNamespace
 
-from mdtest.events import (
-    FileEnd,
-    FileStart,
-    Plan,
-    PlannedSpec,
-    ResultsFolder,
-    SpecResult,
-    Summary,
-)
+from mdtest.events import FileEnd, FileStart, Plan, PlannedSpec, SpecResult, Summary
+from mdtest.results.folder import ResultsFolder
 from mdtest.specs.project import load_project
 from mdtest.specs.spec import slug_of
 from support.project import Project

@@ -11,7 +11,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from mdtest.errors import SandboxError, StoppedError
-from mdtest.sandbox.seam import Change, Exit, File, Step
+from mdtest.sandbox.protocol import Change, Exit, File, Step
 
 
 @dataclass(frozen=True)
@@ -145,14 +145,14 @@ class RecordingSandbox:
                 raise StoppedError
             yield self._shell(command, env)
 
-    def mark(self):
+    def snapshot(self):
         self._marked = dict(self.files)
 
     def changes(self):
         if self.stop.is_set():
             raise StoppedError  # as a real one does when the answer is slow to come
         if self._lost:
-            raise SandboxError("lost the engine", passing=True)
+            raise SandboxError("lost the engine", transient=True)
         before, after = self._marked, self.files
         return [
             Change(p, "added" if p not in before else "changed" if p in after else "deleted")

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 import pytest
 
 from mdtest.errors import SandboxError, ServiceError, StoppedError
-from mdtest.sandbox.seam import HOME, Command, Exit, File, Step, Tool
+from mdtest.sandbox.protocol import HOME, Command, Exit, File, Step, Tool
 from mdtest.specs.globs import Globs
 from mdtest.specs.settings import Service
 from support.project import wait_until
@@ -63,7 +63,7 @@ def steps(sandbox, *commands, timeout=60, env=None):
 
 
 def changes_by(sandbox, command):
-    sandbox.mark()
+    sandbox.snapshot()
     sh(sandbox, command)
     return {change.path: change.kind for change in sandbox.changes()}
 
@@ -253,7 +253,7 @@ class SandboxContract:
         assert changes_by(box, command) == {}
 
     def test_an_edit_counts_even_with_the_old_size_and_time(self, box):
-        box.mark()
+        box.snapshot()
         sh(box, "cd edit; cp -p file.txt /tmp/t; echo new >file.txt; touch -r /tmp/t file.txt")
         (change,) = box.changes()
 

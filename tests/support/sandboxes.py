@@ -7,7 +7,7 @@ import threading
 import uuid
 from dataclasses import dataclass
 
-from mdtest.sandbox.seam import Command, Context, Exit, Request
+from mdtest.sandbox.protocol import Command, Context, Exit, Request
 from mdtest.specs.project import load_project
 from mdtest.specs.tree import Tree
 

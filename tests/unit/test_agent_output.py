@@ -82,4 +82,4 @@ def test_the_adapter_protocol_is_read_and_other_lines_are_text():
     entries, reader = read("mine", "\n".join(map(json.dumps, lines)).encode(), lambda: 10)
     assert [e.kind for e in entries] == ["text", "tool-call", "tool-result", "text", "error"]
     assert (reader.tokens.input, reader.cost_usd, reader.model) == (11, 0.5, "local")
-    assert (reader.fault.message, reader.fault.passing) == ("busy", True)
+    assert (reader.fault.message, reader.fault.transient) == ("busy", True)

@@ -5,9 +5,9 @@ import re
 
 import pytest
 
-from mdtest.judge.check import Checker
-from mdtest.judge.proof import ProofFormatError, parse_proof
-from mdtest.sandbox.seam import Step
+from mdtest.proofs.format import ProofFormatError, parse_proof
+from mdtest.proofs.replayer import Checker
+from mdtest.sandbox.protocol import Step
 
 WORDS = [
     "a",

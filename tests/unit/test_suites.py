@@ -185,7 +185,7 @@ def test_a_long_chain_of_dependencies_is_planned(desk):
 
 
 def test_passing_faults_are_retried_twice_and_are_not_flakiness(desk):
-    desk.backend.open_errors.append(SandboxError("lost the engine", passing=True))
+    desk.backend.open_errors.append(SandboxError("lost the engine", transient=True))
     desk.spec("a", api_error(529), passes())
     result = desk.run("--fail-on-flaky").expect(0).result
     assert (result["attempts"], result["flaky"]) == (3, False)

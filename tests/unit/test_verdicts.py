@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from mdtest.errors import SandboxError
-from mdtest.sandbox.seam import Exit
+from mdtest.sandbox.protocol import Exit
 from support.recording import Turn, api_error, fails, passes, times_out
 
 

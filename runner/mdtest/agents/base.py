@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from mdtest.events import Entry, Tokens
-from mdtest.sandbox.seam import Tool
+from mdtest.sandbox.protocol import Tool
 
 Json = dict[str, Any]
 
@@ -19,7 +19,7 @@ class Fault:
 
     reason: Literal["agent", "auth", "budget"]
     message: str
-    passing: bool = False
+    transient: bool = False
     """Trying again may help."""
     halts: bool = False
     """Every other agent of the run would meet it too."""
@@ -86,29 +86,29 @@ def api_fault(status: int | None, said: str, key: str) -> Fault:
         return Fault("auth", message, halts=status == 401)
     if status is None or status in (408, 429) or status >= 500:
         hint = "" if status else "; check `network` and the base URL"
-        return Fault("agent", f"the model API failed: {said}{hint}", passing=True)
+        return Fault("agent", f"the model API failed: {said}{hint}", transient=True)
     return Fault("agent", f"the model API refused the request: {said}; check `model`")
 
 
-def table(value: object) -> Json:
+def as_dict(value: object) -> Json:
     return value if isinstance(value, dict) else {}
 
 
-def tables(value: object) -> list[Json]:
+def as_dicts(value: object) -> list[Json]:
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 
-def words(value: object) -> str:
+def as_text(value: object) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     return json.dumps(value, ensure_ascii=False)
 
 
-def amount(value: object) -> float | None:
+def as_number(value: object) -> float | None:
     if isinstance(value, bool) or not isinstance(value, int | float):
         return None
     return float(value) if 0 <= value < 1e15 and math.isfinite(value) else None
 
 
-def count(value: object) -> int:
-    return int(amount(value) or 0)
+def as_count(value: object) -> int:
+    return int(as_number(value) or 0)

@@ -10,17 +10,17 @@ from mdtest.agents.base import (
     Json,
     Login,
     Reader,
-    amount,
     api_fault,
-    count,
+    as_count,
+    as_dict,
+    as_dicts,
+    as_number,
+    as_text,
     present,
-    table,
-    tables,
-    words,
 )
 from mdtest.errors import CredentialsError
 from mdtest.events import Entry, Tokens
-from mdtest.sandbox.seam import Tool
+from mdtest.sandbox.protocol import Tool
 
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 _BASE_URL = "ANTHROPIC_BASE_URL"
@@ -77,7 +77,7 @@ class _Reader(Reader):
             case "assistant":
                 return self._assistant(message)
             case "user":
-                blocks = tables(table(message.get("message")).get("content"))
+                blocks = as_dicts(as_dict(message.get("message")).get("content"))
                 return [_tool_result(b) for b in blocks if b.get("type") == "tool_result"]
             case "system":
                 return self._system(message)
@@ -86,21 +86,21 @@ class _Reader(Reader):
         return [] if "type" in message else None
 
     def _assistant(self, message: Json) -> list[Entry]:
-        body = table(message.get("message"))
+        body = as_dict(message.get("message"))
         if body.get("model") == "<synthetic>":
             return []  # an API error in words; the result repeats it
         self.finished, self.trouble = False, None
-        self.model = words(body.get("model")) or self.model
+        self.model = as_text(body.get("model")) or self.model
         if body.get("id") != self._counted:
             # Only the result has exact figures, but an agent that is stopped gives none.
             self._counted = body.get("id")
-            self.tokens += _tokens(table(body.get("usage")))
+            self.tokens += _tokens(as_dict(body.get("usage")))
         entries = []
-        for block in tables(body.get("content")):
-            if block.get("type") == "text" and words(block.get("text")).strip():
-                entries.append(Entry(kind="text", text=words(block["text"])))
+        for block in as_dicts(body.get("content")):
+            if block.get("type") == "text" and as_text(block.get("text")).strip():
+                entries.append(Entry(kind="text", text=as_text(block["text"])))
             elif block.get("type") == "tool_use":
-                tool = words(block.get("name"))
+                tool = as_text(block.get("name"))
                 entries.append(Entry(kind="tool-call", tool=tool, text=_call(block.get("input"))))
         return entries
 
@@ -109,8 +109,8 @@ class _Reader(Reader):
             return [Entry(kind="note", text="Claude Code fell back to another model")]
         if message.get("subtype") != "api_retry":
             return []
-        status = count(message.get("error_status")) or None
-        said = f"{status} {words(message.get('error'))}".strip() if status else "no answer"
+        status = as_count(message.get("error_status")) or None
+        said = f"{status} {as_text(message.get('error'))}".strip() if status else "no answer"
         if status == 401:
             self.fault = api_fault(status, said, " or ".join(_KEYS))
             return [Entry(kind="error", text=self.fault.message)]
@@ -119,12 +119,12 @@ class _Reader(Reader):
 
     def _result(self, message: Json) -> list[Entry]:
         self.finished, self.trouble = True, None
-        self.cost_usd = amount(message.get("total_cost_usd"))
-        if any((tokens := _tokens(table(message.get("usage")))).model_dump().values()):
+        self.cost_usd = as_number(message.get("total_cost_usd"))
+        if any((tokens := _tokens(as_dict(message.get("usage")))).model_dump().values()):
             self.tokens = tokens
-        subtype = words(message.get("subtype"))
-        said = words(message.get("result") or message.get("errors")) or subtype
-        status = count(message.get("api_error_status")) or None
+        subtype = as_text(message.get("subtype"))
+        said = as_text(message.get("result") or message.get("errors")) or subtype
+        status = as_count(message.get("api_error_status")) or None
         if subtype == "error_max_budget_usd":
             self.fault = Fault("budget", "the spec reached its max_cost; raise it, or ask for less")
         elif not message.get("is_error") and subtype == "success":
@@ -140,24 +140,24 @@ class _Reader(Reader):
 
 def _tokens(usage: Json) -> Tokens:
     return Tokens(
-        input=count(usage.get("input_tokens")),
-        output=count(usage.get("output_tokens")),
-        cache_read=count(usage.get("cache_read_input_tokens")),
-        cache_write=count(usage.get("cache_creation_input_tokens")),
+        input=as_count(usage.get("input_tokens")),
+        output=as_count(usage.get("output_tokens")),
+        cache_read=as_count(usage.get("cache_read_input_tokens")),
+        cache_write=as_count(usage.get("cache_creation_input_tokens")),
     )
 
 
 def _call(given: object) -> str:
-    arguments = table(given)
+    arguments = as_dict(given)
     if "command" in arguments:
-        return words(arguments["command"])
+        return as_text(arguments["command"])
     if "file_path" in arguments:
-        return f"{words(arguments['file_path'])}\n{words(arguments.get('content'))}".rstrip()
-    return words(given)
+        return f"{as_text(arguments['file_path'])}\n{as_text(arguments.get('content'))}".rstrip()
+    return as_text(given)
 
 
 def _tool_result(block: Json) -> Entry:
     content = block.get("content")
     if isinstance(content, list):
-        content = "\n".join(words(b.get("text", f"[{b.get('type')}]")) for b in tables(content))
-    return Entry(kind="tool-result", text=words(content), is_error=bool(block.get("is_error")))
+        content = "\n".join(as_text(b.get("text", f"[{b.get('type')}]")) for b in as_dicts(content))
+    return Entry(kind="tool-result", text=as_text(content), is_error=bool(block.get("is_error")))

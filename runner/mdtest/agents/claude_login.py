@@ -10,7 +10,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from mdtest.agents.base import amount, table
+from mdtest.agents.base import as_dict, as_number
 from mdtest.errors import CredentialsError
 
 
@@ -21,10 +21,10 @@ def access_token(host: Mapping[str, str]) -> str:
         stored = (
             _keychain() if sys.platform == "darwin" and not file.exists() else file.read_bytes()
         )
-        login = table(table(json.loads(stored)).get("claudeAiOauth"))
+        login = as_dict(as_dict(json.loads(stored)).get("claudeAiOauth"))
     except (OSError, ValueError):
         login = {}
-    token, expires_ms = login.get("accessToken"), amount(login.get("expiresAt"))
+    token, expires_ms = login.get("accessToken"), as_number(login.get("expiresAt"))
     if not token or not isinstance(token, str):
         raise CredentialsError(f"{file}: no Claude login; run `claude` and log in")
     if expires_ms and expires_ms / 1000 < time.time():

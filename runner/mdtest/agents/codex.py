@@ -12,15 +12,15 @@ from mdtest.agents.base import (
     Login,
     Reader,
     api_fault,
-    count,
+    as_count,
+    as_dict,
+    as_dicts,
+    as_text,
     present,
-    table,
-    tables,
-    words,
 )
 from mdtest.errors import CredentialsError
 from mdtest.events import Entry, Tokens
-from mdtest.sandbox.seam import Tool
+from mdtest.sandbox.protocol import Tool
 
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
 _BASE_URL = "OPENAI_BASE_URL"
@@ -78,24 +78,24 @@ class _Reader(Reader):
         match message.get("type"):
             case "item.started" | "item.completed" as kind:
                 self.trouble = None
-                return _item(table(message.get("item")), done=kind == "item.completed")
+                return _item(as_dict(message.get("item")), done=kind == "item.completed")
             case "turn.completed":
-                usage = table(message.get("usage"))
-                cached = count(usage.get("cached_input_tokens"))
+                usage = as_dict(message.get("usage"))
+                cached = as_count(usage.get("cached_input_tokens"))
                 self.finished = True
                 self.tokens += Tokens(
-                    input=max(count(usage.get("input_tokens")) - cached, 0),
-                    output=count(usage.get("output_tokens")),
+                    input=max(as_count(usage.get("input_tokens")) - cached, 0),
+                    output=as_count(usage.get("output_tokens")),
                     cache_read=cached,
-                    cache_write=count(usage.get("cache_write_input_tokens")),
+                    cache_write=as_count(usage.get("cache_write_input_tokens")),
                 )
             case "turn.failed":
                 self.finished = True
-                self.fault = _fault(words(table(message.get("error")).get("message")))
+                self.fault = _fault(as_text(as_dict(message.get("error")).get("message")))
                 return [Entry(kind="error", text=self.fault.message)]
             case "error":
                 # It says this before each retry too, so only a 401 is final here.
-                self.trouble = words(message.get("message"))
+                self.trouble = as_text(message.get("message"))
                 if (fault := _fault(self.trouble)).halts:
                     self.fault = fault
                 return [Entry(kind="note", text=self.trouble)]
@@ -112,17 +112,21 @@ def _fault(said: str) -> Fault:
 def _item(item: Json, *, done: bool) -> list[Entry]:
     match item.get("type"), done:
         case "command_execution", False:
-            return [Entry(kind="tool-call", tool="Bash", text=_unwrap(words(item.get("command"))))]
+            return [
+                Entry(kind="tool-call", tool="Bash", text=_unwrap(as_text(item.get("command"))))
+            ]
         case "command_execution", True:
-            output, failed = words(item.get("aggregated_output")), bool(item.get("exit_code"))
+            output, failed = as_text(item.get("aggregated_output")), bool(item.get("exit_code"))
             return [Entry(kind="tool-result", text=output, is_error=failed)]
         case "agent_message", True:
-            return [Entry(kind="text", text=words(item.get("text")))]
+            return [Entry(kind="text", text=as_text(item.get("text")))]
         case "file_change", True:
-            paths = "\n".join(words(change.get("path")) for change in tables(item.get("changes")))
+            paths = "\n".join(
+                as_text(change.get("path")) for change in as_dicts(item.get("changes"))
+            )
             return [Entry(kind="tool-call", tool="Write", text=paths)]
         case "error", True:
-            return [Entry(kind="note", text=words(item.get("message")))]
+            return [Entry(kind="note", text=as_text(item.get("message")))]
     return []
 
 

@@ -2,7 +2,17 @@
 
 from collections.abc import Mapping
 
-from mdtest.agents.base import Agent, Fault, Json, Login, Reader, amount, count, present, words
+from mdtest.agents.base import (
+    Agent,
+    Fault,
+    Json,
+    Login,
+    Reader,
+    as_count,
+    as_number,
+    as_text,
+    present,
+)
 from mdtest.events import Entry, Tokens
 from mdtest.specs.settings import AgentDefinition
 
@@ -42,11 +52,11 @@ class _Reader(Reader):
             case {"type": "text", "text": str(text)}:
                 return [Entry(kind="text", text=text)]
             case {"type": "tool_call", "input": given}:
-                tool = words(message.get("tool")) or None
-                return [Entry(kind="tool-call", tool=tool, text=words(given))]
+                tool = as_text(message.get("tool")) or None
+                return [Entry(kind="tool-call", tool=tool, text=as_text(given))]
             case {"type": "tool_result", "output": output}:
                 failed = message.get("is_error") is True
-                return [Entry(kind="tool-result", text=words(output), is_error=failed)]
+                return [Entry(kind="tool-result", text=as_text(output), is_error=failed)]
             case {"type": "usage"}:
                 self._count(message)
                 return []
@@ -55,19 +65,19 @@ class _Reader(Reader):
                 self.fault = Fault(
                     "auth" if kind == "auth" else "budget" if kind == "budget" else "agent",
                     said,
-                    passing=kind == "transient",
+                    transient=kind == "transient",
                     halts=kind == "auth",
                 )
                 return [Entry(kind="error", text=said)]
         return None
 
     def _count(self, usage: Json) -> None:
-        self.model = words(usage.get("model")) or self.model
+        self.model = as_text(usage.get("model")) or self.model
         self.tokens += Tokens(
-            input=count(usage.get("input_tokens")),
-            output=count(usage.get("output_tokens")),
-            cache_read=count(usage.get("cache_read_tokens")),
-            cache_write=count(usage.get("cache_write_tokens")),
+            input=as_count(usage.get("input_tokens")),
+            output=as_count(usage.get("output_tokens")),
+            cache_read=as_count(usage.get("cache_read_tokens")),
+            cache_write=as_count(usage.get("cache_write_tokens")),
         )
-        if (cost := amount(usage.get("cost_usd"))) is not None:
+        if (cost := as_number(usage.get("cost_usd"))) is not None:
             self.cost_usd = (self.cost_usd or 0.0) + cost

@@ -112,7 +112,7 @@ def _by_changes(choice: Choice, project: Project, suite: Suite, ref: str) -> Non
 
 
 def _by_history(choice: Choice, project: Project) -> None:
-    from mdtest.events import ResultsFolder
+    from mdtest.results.folder import ResultsFolder
     from mdtest.store.history import History, StoreError
 
     try:
@@ -127,7 +127,7 @@ def _by_history(choice: Choice, project: Project) -> None:
 
 
 def _resume(choice: Choice, project: Project, suite: Suite, *, is_narrowed: bool) -> None:
-    from mdtest.events import ResultsFolder
+    from mdtest.results.folder import ResultsFolder
     from mdtest.run.resume import find_interrupted, unknown_to
     from mdtest.store.history import History
 

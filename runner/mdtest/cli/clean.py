@@ -14,7 +14,7 @@ from mdtest.text import plural
 @project_options
 def command(keep: int | None, workdir: str | None, results_dir: str | None) -> None:
     """Remove this project's kept sandboxes, and all that dead runs left. Live runs are spared."""
-    from mdtest.events import ResultsFolder
+    from mdtest.results.folder import ResultsFolder
     from mdtest.sandbox import backends
     from mdtest.store.prune import prune_runs
 

@@ -31,7 +31,7 @@ def command(
     import json
     import os
 
-    from mdtest.events import ResultsFolder
+    from mdtest.results.folder import ResultsFolder
     from mdtest.store.history import History
     from mdtest.store.statistics import spec_records
 

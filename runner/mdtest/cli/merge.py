@@ -19,11 +19,12 @@ def command(runs: tuple[str, ...], **given: Any) -> int:
 
     The exit code is that of the merged run. A missing, repeated or unfinished shard is never 0.
     """
-    from mdtest.events import Notice, ResultsFolder, new_run_id
+    from mdtest.events import Notice, new_run_id
     from mdtest.report import github
     from mdtest.report.console import open_console
     from mdtest.report.files import Reports
     from mdtest.report.merge import merge, read_sources, refuse_writes_inside
+    from mdtest.results.folder import ResultsFolder
 
     sources = read_sources(runs)
     results = ResultsFolder(open_project(given["workdir"], given["results_dir"]).results_dir)

@@ -54,9 +54,9 @@ def command(**given: Any) -> int:
 
     A flag beats front matter, which beats the settings file.
     """
-    from mdtest.events import ResultsFolder
     from mdtest.report import github
     from mdtest.report.console import open_console
+    from mdtest.results.folder import ResultsFolder
     from mdtest.run.suite import SuiteSession, list_plan
 
     order = _order(given)

@@ -1,6 +1,5 @@
-"""What can happen in a run, how it ended, and where that is kept."""
+"""What can happen in a run, and how it ended."""
 
-from mdtest.events.folder import ResultsFolder, RunFolder
 from mdtest.events.model import (
     EVENTS_SCHEMA,
     AttemptEnd,
@@ -62,8 +61,6 @@ __all__ = [
     "ProofState",
     "Reason",
     "Record",
-    "ResultsFolder",
-    "RunFolder",
     "Shard",
     "SlowSpec",
     "SpecResult",

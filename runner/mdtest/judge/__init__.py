@@ -1,1 +1,1 @@
-"""The prompt, the verdict and the proof: what a pass rests on."""
+"""What an agent is asked, and what it answers."""

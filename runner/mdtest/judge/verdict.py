@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal
 
-from mdtest.agents.base import words
-from mdtest.sandbox.seam import Change, File
+from mdtest.agents.base import as_text
+from mdtest.sandbox.protocol import Change, File
 from mdtest.specs.globs import Globs, escape
 from mdtest.specs.workdir import STATUS_FILE
 from mdtest.text import decode, one_line, shorten
@@ -40,8 +40,8 @@ def read_verdict(file: File, mask: Callable[[str], str]) -> Verdict:
     try:
         fields = json.loads(_unfenced(text), object_pairs_hook=_one_of_each, strict=False)
         status = fields["status"].strip().lower()
-        error, notes = words(fields.get("error")).strip(), fields.get("notes") or []
-        notes = [words(note) for note in (notes if isinstance(notes, list) else [notes])[:50]]
+        error, notes = as_text(fields.get("error")).strip(), fields.get("notes") or []
+        notes = [as_text(note) for note in (notes if isinstance(notes, list) else [notes])[:50]]
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
         status = None
     if status not in ("success", "failure"):

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 
 from mdtest import __version__
 from mdtest.errors import NoSpecsError, UsageError
-from mdtest.events import ResultsFolder
 from mdtest.plan.coverage import Coverage, coverage_of
 from mdtest.plan.selection import Selector, Why
+from mdtest.results.folder import ResultsFolder
 from mdtest.specs.discovery import Found, discover
 from mdtest.specs.project import Project
 from mdtest.specs.spec import load_spec

@@ -10,8 +10,8 @@ from collections.abc import Collection
 from dataclasses import dataclass, field
 from itertools import islice
 
-from mdtest.events import ResultsFolder
 from mdtest.plan.walk import OWN_SCRATCH, Listing, Walker
+from mdtest.results.folder import ResultsFolder
 from mdtest.specs.project import Project
 from mdtest.specs.tree import CACHES
 from mdtest.specs.workdir import PROOFS_FOLDER

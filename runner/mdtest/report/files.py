@@ -10,11 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mdtest.errors import MdtestError, UsageError
-from mdtest.events import FileEnd, Happening, Output, PhaseStart, Plan, Progress, RunFolder
+from mdtest.events import FileEnd, Happening, Output, PhaseStart, Plan, Progress
 from mdtest.files import make_folder, replacing, write_file
 from mdtest.report.fold import Run
 from mdtest.report.formats import render
 from mdtest.report.screen import silence
+from mdtest.results.folder import RunFolder
 
 _STDOUT = "-"
 _STDOUT_NAMES = (_STDOUT, "/dev/stdout")

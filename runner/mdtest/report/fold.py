@@ -20,12 +20,12 @@ from mdtest.events import (
     PhaseStart,
     Plan,
     PlannedSpec,
-    RunFolder,
     SpecResult,
     Summary,
     Tokens,
     total_cost,
 )
+from mdtest.results.folder import RunFolder
 from mdtest.text import plural
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

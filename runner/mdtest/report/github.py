@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from typing import TextIO
 
 from mdtest.errors import UsageError
-from mdtest.events import RunFolder, SpecResult
+from mdtest.events import SpecResult
 from mdtest.report import words
 from mdtest.report.commands import defuse
 from mdtest.report.fold import Run
 from mdtest.report.formats import render
 from mdtest.report.screen import Screen
+from mdtest.results.folder import RunFolder
 from mdtest.text import one_line, plural, printable, shorten
 
 _MOST_ANNOTATIONS = 50

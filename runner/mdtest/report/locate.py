@@ -5,9 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mdtest.errors import UsageError
-from mdtest.events import ResultsFolder, RunFolder
 from mdtest.report.fold import Run, Spec
 from mdtest.report.words import some
+from mdtest.results.folder import ResultsFolder, RunFolder
 from mdtest.text import suggest
 
 

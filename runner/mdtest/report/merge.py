@@ -19,8 +19,6 @@ from mdtest.events import (
     PhaseStart,
     Plan,
     PlannedSpec,
-    ResultsFolder,
-    RunFolder,
     SpecResult,
     Summary,
     summarize,
@@ -29,6 +27,7 @@ from mdtest.files import append, create, replacing
 from mdtest.report.fold import Run, Spec, iso
 from mdtest.report.locate import run_at
 from mdtest.report.words import some
+from mdtest.results.folder import ResultsFolder, RunFolder
 from mdtest.text import encodable
 
 _MOST_SHARDS = 10_000

@@ -12,7 +12,7 @@ from mdtest.run.scripts import OUT_OF_MEMORY
 from mdtest.run.state import Run
 from mdtest.run.transcript import Transcript
 from mdtest.run.visit import Visit
-from mdtest.sandbox.seam import Command, Exit
+from mdtest.sandbox.protocol import Command, Exit
 from mdtest.specs.spec import Spec
 from mdtest.specs.workdir import PROOF_FILE, STATUS_FILE
 from mdtest.text import shorten
@@ -83,7 +83,7 @@ class AgentRun:
         """Why the agent did not end normally, so that a success it wrote may be premature."""
         reader, code = self.reader, self._exit.code
         if fault := reader.fault:
-            return no_verdict(fault.reason, fault.message, passing=fault.passing)
+            return no_verdict(fault.reason, fault.message, transient=fault.transient)
         if reader.finished or (code == 0 and not reader.announces_end):
             return None
         if self._exit.out_of_memory:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from mdtest.run.state import Run
-from mdtest.sandbox.seam import Sandbox
+from mdtest.sandbox.protocol import Sandbox
 from mdtest.specs.globs import Globs
 
 FILE_LIMIT = 32 * 1024**2

@@ -9,16 +9,16 @@ from mdtest.agents.registry import agents_of
 from mdtest.errors import CredentialsError, SandboxError, StoppedError
 from mdtest.events import AttemptResult, ChangedFile, Check, Tokens, Trust
 from mdtest.judge.prompt import build_prompt
-from mdtest.judge.proof import PROOF_LIMIT
-from mdtest.judge.stored import ProofText, as_stored, with_placeholder
 from mdtest.judge.verdict import STATUS_LIMIT, added_files, edited_files, read_verdict, tampering
+from mdtest.proofs.format import PROOF_LIMIT
+from mdtest.proofs.stored import ProofText, as_stored, with_placeholder
 from mdtest.run.agent import AgentRun
 from mdtest.run.ending import EndedError, Ending, Story, failure, no_verdict
 from mdtest.run.proving import NO_COMMAND, Prover
 from mdtest.run.scripts import OUT_OF_MEMORY
 from mdtest.run.state import Run
 from mdtest.run.visit import Visits
-from mdtest.sandbox.seam import Change, File
+from mdtest.sandbox.protocol import Change, File
 from mdtest.specs.project import is_dockerfile
 from mdtest.specs.spec import Spec
 from mdtest.specs.workdir import PROOF_FILE, STATUS_FILE
@@ -55,7 +55,7 @@ class Attempt:
         except EndedError as ended:
             ending = ended.ending
         except SandboxError as error:
-            ending = no_verdict("sandbox", str(error), passing=error.passing).ending
+            ending = no_verdict("sandbox", str(error), transient=error.transient).ending
         except StoppedError:
             ending = Ending("skipped", "stopped", f"stopped: {self._run.halt.cause}")
             if self._reader and (fault := self._reader.fault) and fault.halts:

@@ -13,11 +13,11 @@ from mdtest.agents.registry import agents_of
 from mdtest.errors import MdtestError, SandboxError, UsageError
 from mdtest.events import Listener, new_run_id
 from mdtest.plan.suite import load_suite
-from mdtest.run.environment import granted
+from mdtest.results.journal import masked
+from mdtest.run.environment import granted, secrets_of
 from mdtest.run.preflight import load_proofs, problems_of
 from mdtest.run.sandboxes import base_request
-from mdtest.run.secrets import Secrets
-from mdtest.sandbox.seam import Backend, Command, Context
+from mdtest.sandbox.protocol import Backend, Command, Context
 from mdtest.sandbox.shell import BASH
 from mdtest.specs.project import Project
 from mdtest.specs.tree import Tree
@@ -35,9 +35,9 @@ class Finding:
 def diagnose(
     project: Project, backend: Backend, emit: Listener, *, prefer_session: bool
 ) -> Iterator[Finding]:
-    stop, secrets = threading.Event(), Secrets(project.settings, os.environ)
+    stop, secrets = threading.Event(), secrets_of(project.settings, os.environ)
     tree = cache(lambda: Tree(project))
-    backend.attach(Context(new_run_id(), project, tree, secrets.masking(emit), stop))
+    backend.attach(Context(new_run_id(), project, tree, masked(emit, secrets.mask), stop))
     agent = agents_of(project.settings).get(project.settings.agent)
 
     def finding(topic: str, check: Callable[[], str]) -> Finding:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from mdtest.events import AttemptResult, Reason, Status, Trust
-from mdtest.judge.stored import Stored
+from mdtest.proofs.stored import Stored
 from mdtest.run.retry import Setback
 
 
@@ -30,8 +30,8 @@ def failure(reason: Reason, error: str, setback: Setback = "failure") -> EndedEr
     return EndedError(Ending("failure", reason, error, setback))
 
 
-def no_verdict(reason: Reason, error: str, *, passing: bool = False) -> EndedError:
-    return EndedError(Ending("error", reason, error, "fault" if passing else "final"))
+def no_verdict(reason: Reason, error: str, *, transient: bool = False) -> EndedError:
+    return EndedError(Ending("error", reason, error, "fault" if transient else "final"))
 
 
 @dataclass

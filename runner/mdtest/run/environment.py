@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping
 
+from mdtest.agents.registry import BUILT_IN
+from mdtest.secrets import SHORTEST_CREDENTIAL, Secrets
 from mdtest.specs.settings import Settings
 
 
@@ -33,6 +35,16 @@ def sandbox_environment(
     if spec is not None:
         own |= {"MDTEST_SPEC": spec, "MDTEST_ATTEMPT": str(attempt)}
     return declared(settings, host) | own
+
+
+def secrets_of(settings: Settings, host: Mapping[str, str]) -> Secrets:
+    """The host's values that a run must mask."""
+    own = (name for agent in settings.agents.values() for name in agent.agent_env)
+    credentials = (name for agent in BUILT_IN.values() for name in agent.credentials)
+    secrets = Secrets()
+    secrets.add(passed((*settings.pass_env, *settings.agent_env, *own), host).values())
+    secrets.add(passed(credentials, host).values(), SHORTEST_CREDENTIAL)
+    return secrets
 
 
 def in_ci(host: Mapping[str, str]) -> bool:

@@ -16,7 +16,7 @@ from mdtest.events import (
     Tokens,
     total_cost,
 )
-from mdtest.judge.stored import Stored, store_proof
+from mdtest.proofs.stored import Stored, store_proof
 from mdtest.run.attempt import Attempt
 from mdtest.run.ending import Ending, Story
 from mdtest.run.environment import declared, in_ci, sandbox_environment

@@ -9,11 +9,12 @@ from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass
 
 from mdtest.errors import MdtestError
-from mdtest.events import Listener, Notice, ResultsFolder, RunFolder, SpecResult
+from mdtest.events import Listener, Notice, SpecResult
 from mdtest.plan.checksum import Basis, Checksums
 from mdtest.plan.scan import top_names
 from mdtest.plan.walk import DeadGlobs
-from mdtest.run.journal import Journal
+from mdtest.results.folder import ResultsFolder, RunFolder
+from mdtest.results.journal import Journal
 from mdtest.run.resume import Finished
 from mdtest.specs.project import Project
 from mdtest.specs.spec import Spec

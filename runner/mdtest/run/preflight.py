@@ -10,10 +10,10 @@ from mdtest import __version__
 from mdtest.errors import UsageError
 from mdtest.events import Plan, PlannedSpec, Shard
 from mdtest.git import git
-from mdtest.judge.stored import Stored, load_proof
 from mdtest.plan.checks import settings_problems, spec_problems
+from mdtest.proofs.stored import Stored, load_proof
 from mdtest.run.sandboxes import base_request, request_for
-from mdtest.sandbox.seam import Backend
+from mdtest.sandbox.protocol import Backend
 from mdtest.specs.project import Project
 from mdtest.specs.settings import Settings
 from mdtest.specs.spec import Spec

@@ -4,13 +4,13 @@ import time
 from dataclasses import dataclass, field, replace
 
 from mdtest.events import Check, Phase
-from mdtest.judge.check import Checker
-from mdtest.judge.proof import ProofFormatError, parse_proof
-from mdtest.judge.stored import ProofText
 from mdtest.judge.verdict import outside
+from mdtest.proofs.format import ProofFormatError, parse_proof
+from mdtest.proofs.replayer import Checker
+from mdtest.proofs.stored import ProofText
 from mdtest.run.state import Run
 from mdtest.run.visit import Visit, Visits
-from mdtest.sandbox.seam import Change
+from mdtest.sandbox.protocol import Change
 
 NO_COMMAND = "has no `console` block with a command"
 

@@ -10,18 +10,9 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from mdtest.errors import UsageError
-from mdtest.events import (
-    AttemptEnd,
-    FileEnd,
-    FileStart,
-    Listener,
-    Plan,
-    ResultsFolder,
-    RunFolder,
-    SpecResult,
-    Summary,
-)
+from mdtest.events import AttemptEnd, FileEnd, FileStart, Listener, Plan, SpecResult, Summary
 from mdtest.files import replacing
+from mdtest.results.folder import ResultsFolder, RunFolder
 from mdtest.run.options import Options
 from mdtest.specs.project import Project
 from mdtest.store.liveness import is_live

@@ -13,7 +13,7 @@ from mdtest.run.scripts import run_script
 from mdtest.run.state import Run
 from mdtest.run.transcript import Transcript
 from mdtest.run.turns import turn
-from mdtest.sandbox.seam import Request, Sandbox
+from mdtest.sandbox.protocol import Request, Sandbox
 from mdtest.specs.settings import Settings
 from mdtest.specs.spec import Spec
 

@@ -8,7 +8,7 @@ from mdtest.errors import StoppedError
 from mdtest.events import Entry
 from mdtest.run.state import Run
 from mdtest.run.transcript import Transcript
-from mdtest.sandbox.seam import Command, Exit, Sandbox
+from mdtest.sandbox.protocol import Command, Exit, Sandbox
 from mdtest.sandbox.shell import BASH
 
 OUT_OF_MEMORY = "a process was killed because the sandbox ran out of memory; raise `memory`"

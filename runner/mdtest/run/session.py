@@ -21,7 +21,7 @@ from mdtest.events import (
     summarize,
 )
 from mdtest.events.outcome import SLOWEST
-from mdtest.judge.stored import Stored, load_proof
+from mdtest.proofs.stored import Stored, load_proof
 from mdtest.run.flow import Flow, not_run
 from mdtest.run.options import Options
 from mdtest.run.preflight import default_seed, problems_of
@@ -30,7 +30,7 @@ from mdtest.run.start import Start, start_run
 from mdtest.run.state import Run
 from mdtest.sandbox.backends import make_backend
 from mdtest.sandbox.once import in_background
-from mdtest.sandbox.seam import Backend
+from mdtest.sandbox.protocol import Backend
 from mdtest.specs.project import load_project
 from mdtest.specs.spec import Spec, load_spec
 

@@ -5,16 +5,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 from mdtest.errors import UsageError
-from mdtest.events import Listener, ResultsFolder, Shard
+from mdtest.events import Listener, Shard
 from mdtest.report.files import Outputs, Reports
-from mdtest.run.journal import Journal
+from mdtest.results.folder import ResultsFolder
+from mdtest.results.journal import Journal, masked
+from mdtest.run.environment import secrets_of
 from mdtest.run.memory import Memory
 from mdtest.run.options import Options
 from mdtest.run.preflight import load_proofs, new_plan
-from mdtest.run.secrets import Secrets
 from mdtest.run.state import Halt, Run
 from mdtest.sandbox.once import Once
-from mdtest.sandbox.seam import Backend, Context
+from mdtest.sandbox.protocol import Backend, Context
 from mdtest.specs.project import Project
 from mdtest.specs.spec import Spec
 from mdtest.specs.tree import Tree
@@ -38,7 +39,7 @@ def start_run(start: Start, more_follow: Callable[[], bool]) -> tuple[Run, Repor
     """Emits the plan. Raises UsageError, and then has made no run folder."""
     project, options = start.project, start.options
     halt, host = Halt(), dict(os.environ)
-    once, secrets = Once(halt.now), Secrets(project.settings, host)
+    once, secrets = Once(halt.now), secrets_of(project.settings, host)
 
     def tree() -> Tree:
         return once.get("tree", lambda: Tree(project))
@@ -64,7 +65,7 @@ def start_run(start: Start, more_follow: Callable[[], bool]) -> tuple[Run, Repor
         once=once,
         more_follow=more_follow,
     )
-    emit = secrets.masking(run.emit)
+    emit = masked(run.emit, secrets.mask)
     run.backend.attach(Context(run.id, project, tree, emit, halt.now, options.keep_containers))
     run.emit(plan)
     return run, reports

@@ -6,16 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from mdtest.agents.base import Agent, Login
-from mdtest.events import Happening, Notice, RunFolder
+from mdtest.events import Happening, Notice
 from mdtest.files import write_file
-from mdtest.judge.stored import Stored
+from mdtest.proofs.stored import Stored
+from mdtest.results.folder import RunFolder
+from mdtest.results.journal import Journal
 from mdtest.run.environment import granted, passed
-from mdtest.run.journal import Journal
 from mdtest.run.memory import Memory
 from mdtest.run.options import Options
-from mdtest.run.secrets import SHORTEST_CREDENTIAL, Secrets
 from mdtest.sandbox.once import Once
-from mdtest.sandbox.seam import Backend
+from mdtest.sandbox.protocol import Backend
+from mdtest.secrets import SHORTEST_CREDENTIAL, Secrets
 from mdtest.specs.project import Project
 
 

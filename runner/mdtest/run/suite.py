@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from mdtest.errors import ExitCode
 from mdtest.events import FileEnd, Listener, Notice, SpecResult, Summary
 from mdtest.report.files import Reports
+from mdtest.results.journal import Journal
+from mdtest.run.environment import secrets_of
 from mdtest.run.flow import not_run
-from mdtest.run.journal import Journal
 from mdtest.run.preflight import jobs_of, load_proofs, new_plan
 from mdtest.run.resume import Finished
 from mdtest.run.schedule import Schedule
-from mdtest.run.secrets import Secrets
 from mdtest.run.session import Session
 from mdtest.run.start import Start
 from mdtest.specs.spec import Spec
@@ -83,7 +83,7 @@ def list_plan(order: Order, console: Listener) -> int:
     """A dry run. It writes only the outputs that were asked for."""
     reports = Reports(None, order.outputs)
     journal = Journal(None, order.run_id, order.seed, reports=reports, watchers=[console])
-    mask = Secrets(order.project.settings, os.environ).mask
+    mask = secrets_of(order.project.settings, os.environ).mask
     project, specs = order.project, order.specs
     proofs = load_proofs(project, specs)
     journal.emit(new_plan(project, specs, proofs, mask, shard=order.shard, dry_run=True))

@@ -12,7 +12,7 @@ from mdtest.run.sandboxes import TEARDOWN_SECONDS, ensure_init, opened, request_
 from mdtest.run.scripts import run_script
 from mdtest.run.state import Run
 from mdtest.run.transcript import Transcript
-from mdtest.sandbox.seam import Change, Request, Sandbox
+from mdtest.sandbox.protocol import Change, Request, Sandbox
 from mdtest.specs.project import is_dockerfile
 from mdtest.specs.spec import Spec
 
@@ -59,7 +59,7 @@ class Visits:
         with self._open(request, self._spec.settings.timeout) as visit:
             try:
                 self._set_up(visit)
-                visit.sandbox.mark()
+                visit.sandbox.snapshot()
                 yield visit
                 found = {c.path: c for c in (*visit.changes, *visit.sandbox.changes())}
                 visit.changes = list(found.values())

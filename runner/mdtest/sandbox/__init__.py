@@ -1,1 +1,1 @@
-"""The seam between the flow and the places where commands run, and its back ends."""
+"""The places where commands run: one protocol, and its back ends."""

@@ -2,7 +2,7 @@
 
 from contextlib import closing
 
-from mdtest.sandbox.seam import Backend
+from mdtest.sandbox.protocol import Backend
 from mdtest.specs.project import Project
 
 

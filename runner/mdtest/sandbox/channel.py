@@ -2,7 +2,7 @@
 
 from typing import Protocol
 
-from mdtest.sandbox.seam import Stream
+from mdtest.sandbox.protocol import Stream
 
 POLL_SECONDS = 0.1
 

@@ -5,7 +5,7 @@ from collections.abc import Generator, Mapping, Sequence
 from contextlib import closing
 
 from mdtest.sandbox.keeper import Keeper
-from mdtest.sandbox.seam import Change, Command, Context, Exit, File, OnOutput, Step
+from mdtest.sandbox.protocol import Change, Command, Context, Exit, File, OnOutput, Step
 from mdtest.sandbox.shell import Shell
 from mdtest.specs.globs import Globs
 from mdtest.specs.tree import CACHES
@@ -15,7 +15,7 @@ _DIFF_CHARACTERS = 1024**2
 
 
 class ContainerSandbox(ABC):
-    """A back end adds `service_logs`, `keep_as_base`, `close` and `_doubt`."""
+    """A back end adds `service_logs`, `keep_as_base`, `close` and `raise_if_lost`."""
 
     def __init__(
         self, context: Context, shell: Shell, keeper: Keeper, view: str, *, layered: bool
@@ -25,7 +25,7 @@ class ContainerSandbox(ABC):
 
     def run(self, command: Command, on_output: OnOutput) -> Exit:
         ended = self._shell.run(command, on_output)
-        self._doubt(ended.code)
+        self.raise_if_lost(ended.code)
         return ended
 
     def session(
@@ -33,13 +33,15 @@ class ContainerSandbox(ABC):
     ) -> Generator[Step, None, None]:
         with closing(self._shell.session(commands, env, timeout)) as steps:
             for step in steps:
-                self._doubt(step.code)
+                self.raise_if_lost(step.code)
                 yield step
 
-    def mark(self) -> None:
+    def snapshot(self) -> None:
         # Without layers every file must be read, so it pays to know which folders cannot count.
         ignored = [] if self._layered else self._context.tree().ignored_folders
-        self._keeper.call("mark", view=self._view, skip_names=sorted(CACHES), skip_paths=ignored)
+        self._keeper.call(
+            "snapshot", view=self._view, skip_names=sorted(CACHES), skip_paths=ignored
+        )
 
     def changes(self) -> list[Change]:
         tree = self._context.tree()
@@ -65,7 +67,7 @@ class ContainerSandbox(ABC):
         return self._read("workspace", path, limit)
 
     @abstractmethod
-    def _doubt(self, code: int | None) -> None:
+    def raise_if_lost(self, code: int | None) -> None:
         """Raises SandboxError if how a command ended may say nothing about the project."""
 
     def _read(self, where: str, path: str, limit: int) -> File:

@@ -111,5 +111,5 @@ class Keeper:
         said = self._complaints.decode(errors="replace").strip()
         return SandboxError(
             "lost the connection to mdtest's helper container" + (f": {said}" if said else ""),
-            passing=True,
+            transient=True,
         )

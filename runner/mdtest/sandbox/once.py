@@ -43,7 +43,7 @@ class Once:
         with self._lock:
             known = self._futures.get(key)
             error = known.exception() if known and known.done() else None
-            if known is None or (isinstance(error, SandboxError) and error.passing):
+            if known is None or (isinstance(error, SandboxError) and error.transient):
                 known = self._futures[key] = in_background(work)
         future: Future[T] = known
         return result_of(future, self._stop)

@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 from mdtest.errors import SandboxError, StoppedError
 from mdtest.sandbox import assets
 from mdtest.sandbox.channel import Channel
-from mdtest.sandbox.seam import AGENT_FOLDER, Command, Exit, OnOutput, Step, Stream
+from mdtest.sandbox.protocol import AGENT_FOLDER, Command, Exit, OnOutput, Step, Stream
 
 BASH = ("bash", "--noprofile", "--norc", "-c")
 # It prints nothing before it has read its script, so no output can race the connection's start.

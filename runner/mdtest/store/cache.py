@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from mdtest.events import ResultsFolder
+from mdtest.results.folder import ResultsFolder
 from mdtest.store.database import connected, is_damage, transaction
 
 _TABLE = """CREATE TABLE IF NOT EXISTS facts (

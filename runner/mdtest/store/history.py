@@ -8,7 +8,8 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple, TypeVar
 
 from mdtest.errors import MdtestError, UsageError
-from mdtest.events import FileEnd, Plan, ResultsFolder, RunFolder, Summary, new_run_id
+from mdtest.events import FileEnd, Plan, Summary, new_run_id
+from mdtest.results.folder import ResultsFolder, RunFolder
 from mdtest.store.database import connected, is_damage, transaction, version_of
 from mdtest.store.liveness import is_live
 from mdtest.store.order import began

@@ -3,8 +3,8 @@
 import fcntl
 import os
 
-from mdtest.events import ResultsFolder
 from mdtest.files import adopt
+from mdtest.results.folder import ResultsFolder
 
 _SIZE = 32
 

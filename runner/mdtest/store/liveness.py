@@ -4,7 +4,7 @@ import fcntl
 import os
 import time
 
-from mdtest.events import RunFolder
+from mdtest.results.folder import RunFolder
 
 _STARTING_SECONDS = 60
 

@@ -3,7 +3,7 @@
 from contextlib import suppress
 
 from mdtest.errors import UsageError
-from mdtest.events import ResultsFolder, RunFolder
+from mdtest.results.folder import ResultsFolder, RunFolder
 
 
 def newest_first(results: ResultsFolder) -> list[RunFolder]:

@@ -5,8 +5,8 @@ import shutil
 from contextlib import suppress
 
 from mdtest.errors import MdtestError
-from mdtest.events import ResultsFolder, RunFolder
 from mdtest.files import adopt
+from mdtest.results.folder import ResultsFolder, RunFolder
 from mdtest.store.history import History
 from mdtest.store.liveness import is_live
 from mdtest.store.order import began, newest_first

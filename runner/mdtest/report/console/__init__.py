@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TextIO
 
-from mdtest.events import Happening, Listener, Plan, Progress, RunFolder
+from mdtest.events import Happening, Listener, Plan, Progress
 from mdtest.report.console.narrator import Narrator
 from mdtest.report.screen import Screen
+from mdtest.results.folder import RunFolder
 
 
 @contextmanager

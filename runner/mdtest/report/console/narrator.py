@@ -15,7 +15,6 @@ from mdtest.events import (
     Plan,
     PlannedSpec,
     Progress,
-    RunFolder,
     SpecResult,
     Summary,
 )
@@ -25,6 +24,7 @@ from mdtest.report.console.results import INDENT
 from mdtest.report.console.transcript import Transcripts, block, entry_lines
 from mdtest.report.fold import Run, Spec
 from mdtest.report.screen import Line, Style
+from mdtest.results.folder import RunFolder
 from mdtest.text import one_line, plural, shorten
 
 _TAIL_ENTRIES = 6

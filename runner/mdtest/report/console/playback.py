@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import TextIO
 
-from mdtest.events import RunFolder
 from mdtest.report.console import results
 from mdtest.report.console.transcript import Transcripts, block
 from mdtest.report.fold import Spec
 from mdtest.report.screen import Line, Screen
 from mdtest.report.words import cause
+from mdtest.results.folder import RunFolder
 
 
 def play(

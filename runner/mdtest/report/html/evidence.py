@@ -15,8 +15,9 @@ from markdown_it.token import Token
 from markdown_it.utils import OptionsDict
 from markupsafe import Markup, escape
 
-from mdtest.events import AttemptResult, Entry, RunFolder
+from mdtest.events import AttemptResult, Entry
 from mdtest.report.fold import Spec
+from mdtest.results.folder import RunFolder
 from mdtest.text import printable, shorten
 
 _ALL_TEXT = 6_000_000

@@ -20,7 +20,7 @@ from mdtest.sandbox.docker.services import Services
 from mdtest.sandbox.docker.supply import Supply, explain_start
 from mdtest.sandbox.docker.workspaces import View, Workspaces
 from mdtest.sandbox.once import Once, in_background, result_of
-from mdtest.sandbox.seam import HOME, Context, Request, Sandbox
+from mdtest.sandbox.protocol import HOME, Context, Request, Sandbox
 from mdtest.specs.settings import Settings
 
 _SOCKET = "/var/run/docker.sock"
@@ -76,7 +76,7 @@ class DockerBackend:
         try:
             parts = self._take_spare(request) or self._assemble(request)
         except SandboxError as error:
-            if not (error.passing and self._await_engine()):
+            if not (error.transient and self._await_engine()):
                 raise
             parts = self._assemble(request)
         self._prepare_spare(request)

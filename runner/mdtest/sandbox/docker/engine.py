@@ -20,7 +20,7 @@ from docker.utils import version_gte
 
 from mdtest.errors import SandboxError
 from mdtest.sandbox.channel import POLL_SECONDS
-from mdtest.sandbox.seam import Stream
+from mdtest.sandbox.protocol import Stream
 from mdtest.text import one_line
 
 _CALL_SECONDS = 120
@@ -36,8 +36,8 @@ class RefusedError(SandboxError):
     """The engine answered, and said no."""
 
     def __init__(self, doing: str, status: int, said: str) -> None:
-        passing = status >= 500 or status == 409 or "no such container" in said.lower()
-        super().__init__(f"Docker could not {doing}: {said}", passing=passing)
+        transient = status >= 500 or status == 409 or "no such container" in said.lower()
+        super().__init__(f"Docker could not {doing}: {said}", transient=transient)
         self.status, self.said = status, said
 
 
@@ -52,7 +52,7 @@ def translated(doing: str) -> Iterator[None]:
         raise SandboxError(
             f"lost the Docker engine while trying to {doing} ({_root_cause(error)}); "
             "check that it is running",
-            passing=True,
+            transient=True,
         ) from None
 
 

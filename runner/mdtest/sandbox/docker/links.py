@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mdtest.errors import SandboxError
 from mdtest.files import adopt
-from mdtest.sandbox.seam import HOME
+from mdtest.sandbox.protocol import HOME
 from mdtest.specs.workdir import SET_ASIDE
 
 

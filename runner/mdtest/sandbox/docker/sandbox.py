@@ -13,7 +13,7 @@ from mdtest.sandbox.docker.containers import Container, Containers
 from mdtest.sandbox.docker.links import Links
 from mdtest.sandbox.docker.services import Services
 from mdtest.sandbox.docker.workspaces import View, Workspaces
-from mdtest.sandbox.seam import Command, Context, Exit, File, OnOutput
+from mdtest.sandbox.protocol import Command, Context, Exit, File, OnOutput
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +94,7 @@ class DockerSandbox(ContainerSandbox):
             self._containers.engine.in_doubt = True
             raise
 
-    def _doubt(self, code: int | None) -> None:
+    def raise_if_lost(self, code: int | None) -> None:
         # An engine that shuts down may end the services seconds before the sandbox.
         if self._parts.services and not self._containers.engine.answers():
             raise self._lost()
@@ -104,7 +104,7 @@ class DockerSandbox(ContainerSandbox):
         return SandboxError(
             "the sandbox's container ended or the engine went away; check that Docker is "
             "running, and that `memory` and `pids` are high enough",
-            passing=True,
+            transient=True,
         )
 
     def _say_how_to_enter(self) -> None:

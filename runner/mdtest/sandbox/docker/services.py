@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 from mdtest.errors import SandboxError, ServiceError, StoppedError
 from mdtest.sandbox.docker.containers import NOBODY, Container, Containers
 from mdtest.sandbox.docker.engine import RefusedError, translated
-from mdtest.sandbox.seam import Context
+from mdtest.sandbox.protocol import Context
 from mdtest.sandbox.shell import BASH
 from mdtest.specs.settings import Service
 
@@ -79,7 +79,7 @@ class Services:
                 NetworkingConfig={"EndpointsConfig": {self.network: {"Aliases": [name]}}},
             )
         except RefusedError as error:
-            if error.passing:
+            if error.transient:
                 raise
             raise self._failed(name, f"could not be started ({error.said})") from None
         self._started.append(container)

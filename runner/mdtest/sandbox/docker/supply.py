@@ -5,7 +5,7 @@ from mdtest.sandbox.docker.containers import Containers, Mount
 from mdtest.sandbox.docker.engine import RefusedError, translated
 from mdtest.sandbox.docker.images import DEFAULT_VARIANT, KEEPER_VARIANT, Images, own_tag
 from mdtest.sandbox.once import Once
-from mdtest.sandbox.seam import AGENT_FOLDER, Context, Request, Tool
+from mdtest.sandbox.protocol import AGENT_FOLDER, Context, Request, Tool
 from mdtest.sandbox.shell import BASH
 from mdtest.specs.project import is_dockerfile
 

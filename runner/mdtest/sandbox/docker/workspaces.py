@@ -20,7 +20,7 @@ from mdtest.sandbox.docker.containers import (
 )
 from mdtest.sandbox.docker.engine import RefusedError, translated
 from mdtest.sandbox.keeper import COMMAND, Keeper
-from mdtest.sandbox.seam import HOME, Context
+from mdtest.sandbox.protocol import HOME, Context
 
 # Enough to make and read files of any owner in its own volume. It has no network.
 _KEEPER_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD"]

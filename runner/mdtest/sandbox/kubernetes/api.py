@@ -31,7 +31,7 @@ class RefusedError(SandboxError):
     """The cluster answered, and the answer was no."""
 
     def __init__(self, message: str, status: int, said: str) -> None:
-        super().__init__(message, passing=status in (409, 429) or status >= 500)
+        super().__init__(message, transient=status in (409, 429) or status >= 500)
         self.status, self.said = status, said
 
     @property
@@ -143,7 +143,7 @@ class Api:
         return SandboxError(
             f"the cluster at {self.address} does not answer ({one_line(cause)}); "
             "check kubernetes_context, and that `kubectl get pods` works",
-            passing=True,
+            transient=True,
         )
 
 

@@ -10,7 +10,7 @@ from mdtest.events import Notice
 from mdtest.sandbox.kubernetes import manifest
 from mdtest.sandbox.kubernetes.files import Files
 from mdtest.sandbox.once import Once
-from mdtest.sandbox.seam import Context, Request, Sandbox
+from mdtest.sandbox.protocol import Context, Request, Sandbox
 from mdtest.specs.project import Project, is_dockerfile
 from mdtest.specs.settings import Settings
 
@@ -91,7 +91,7 @@ class KubernetesBackend:
         sandbox = None
         try:
             sandbox = KubernetesSandbox(self._connect(), pod, request, self._files)
-            sandbox.furnish()
+            sandbox.populate()
         except BaseException:
             (sandbox.discard if sandbox else pod.remove)()
             raise

@@ -11,7 +11,7 @@ from contextlib import suppress
 from websocket import ABNF, WebSocket, WebSocketException
 
 from mdtest.sandbox.channel import POLL_SECONDS
-from mdtest.sandbox.seam import Stream
+from mdtest.sandbox.protocol import Stream
 
 # The first byte of a message names its stream.
 _STDIN, _STDOUT, _STDERR, _STATUS = b"\0", b"\1", b"\2", b"\3"

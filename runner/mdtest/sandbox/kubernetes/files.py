@@ -11,7 +11,7 @@ from mdtest.errors import SandboxError
 from mdtest.sandbox import archive
 from mdtest.sandbox.kubernetes.manifest import user_of
 from mdtest.sandbox.once import Once
-from mdtest.sandbox.seam import Context
+from mdtest.sandbox.protocol import Context
 
 
 class Files:

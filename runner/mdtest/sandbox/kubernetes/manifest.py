@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from mdtest.sandbox import assets, owner
-from mdtest.sandbox.seam import HOME, Context, Request
+from mdtest.sandbox.protocol import HOME, Context, Request
 from mdtest.sandbox.shell import BASH
 from mdtest.specs.project import is_dockerfile
 from mdtest.specs.settings import Service, Settings

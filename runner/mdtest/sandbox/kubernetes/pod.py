@@ -13,7 +13,7 @@ from mdtest.sandbox.kubernetes.channel import Socket
 from mdtest.sandbox.kubernetes.logs import service_log
 from mdtest.sandbox.kubernetes.manifest import KEEPER, PROBE, SANDBOX
 from mdtest.sandbox.kubernetes.pods import Pods
-from mdtest.sandbox.seam import Request
+from mdtest.sandbox.protocol import Request
 from mdtest.text import one_line
 
 READY_SECONDS = 60
@@ -74,7 +74,7 @@ class Pod:
         return self.loss() or SandboxError(
             f"lost the connection to the pod {self.name}; check the way to the cluster, "
             "and that `memory` is high enough",
-            passing=True,
+            transient=True,
         )
 
     def hang_up(self) -> None:
@@ -91,7 +91,7 @@ class Pod:
             try:
                 return self._pods.ask(lambda: self._pods.api.get(self.name))
             except SandboxError as error:
-                if not error.passing or time.monotonic() - since > _API_OUTAGE_SECONDS:
+                if not error.transient or time.monotonic() - since > _API_OUTAGE_SECONDS:
                     raise
             self._pods.pause(since - 10)
 
@@ -186,27 +186,27 @@ class Pod:
             )
 
     def _why_ended(self, pod: Object | None) -> SandboxError | None:
-        def passing(what: str, remedy: str = "run it again, or set `retries`") -> SandboxError:
-            return SandboxError(f"the sandbox's pod {self.name} {what}; {remedy}", passing=True)
+        def transient(what: str, remedy: str = "run it again, or set `retries`") -> SandboxError:
+            return SandboxError(f"the sandbox's pod {self.name} {what}; {remedy}", transient=True)
 
         if pod is None:
-            return passing("was evicted or deleted")
+            return transient("was evicted or deleted")
         status, disruption = pod["status"], _condition(pod, "DisruptionTarget")
         said = one_line(status.get("message") or disruption.get("message", ""), 500)
         if status.get("reason") == "Evicted" or disruption.get("status") == "True":
-            return passing(f"was evicted ({said})")
+            return transient(f"was evicted ({said})")
         if pod["metadata"].get("deletionTimestamp"):
-            return passing("was deleted")
+            return transient("was deleted")
         if status.get("reason") == "DeadlineExceeded":
-            return passing("was ended at its deadline", "raise `timeout`")
+            return transient("was ended at its deadline", "raise `timeout`")
         if status.get("phase") == "Failed" and said:
-            return passing(f"failed ({said})")
+            return transient(f"failed ({said})")
         statuses = _statuses(pod)
         for container in (SANDBOX, KEEPER):
             if ended := statuses.get(container, {}).get("state", {}).get("terminated"):
                 if ended.get("reason") == "OOMKilled" and container == SANDBOX:
                     return SandboxError("the sandbox ran out of memory; raise `memory`")
-                return passing(f"lost its {container} container (exit {ended['exitCode']})")
+                return transient(f"lost its {container} container (exit {ended['exitCode']})")
         return None
 
     def _service_failed(self, container: str, what: str) -> ServiceError:

@@ -18,7 +18,7 @@ from mdtest.sandbox import owner
 from mdtest.sandbox.kubernetes.api import Api, Object, RefusedError
 from mdtest.sandbox.kubernetes.manifest import KEPT, KEPT_SECONDS, PROCESS, SESSION, WORKDIR
 from mdtest.sandbox.once import in_background, result_of
-from mdtest.sandbox.seam import Context
+from mdtest.sandbox.protocol import Context
 from mdtest.text import one_line
 
 T = TypeVar("T")
@@ -49,7 +49,7 @@ class Pods:
             if self.context.stop.is_set():
                 raise StoppedError
             if time.monotonic() > deadline:
-                raise SandboxError("the cluster does not answer; check its health", passing=True)
+                raise SandboxError("the cluster does not answer; check its health", transient=True)
         return future.result()
 
     def pause(self, since: float) -> None:

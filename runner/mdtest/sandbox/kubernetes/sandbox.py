@@ -16,7 +16,7 @@ from mdtest.sandbox.kubernetes.files import Files
 from mdtest.sandbox.kubernetes.manifest import KEEPER, LENT_AGENT, SANDBOX, VIEW, VIEW_FOLDER
 from mdtest.sandbox.kubernetes.pod import Pod
 from mdtest.sandbox.kubernetes.pods import Pods
-from mdtest.sandbox.seam import AGENT_FOLDER, Command, Request, Stream, Tool
+from mdtest.sandbox.protocol import AGENT_FOLDER, Command, Request, Stream, Tool
 from mdtest.text import one_line
 
 _CHORE_SECONDS = 1800
@@ -71,7 +71,7 @@ class KubernetesSandbox(ContainerSandbox):
         super().__init__(context, inside, helper, VIEW, layered=False)
         self._closed = False
 
-    def furnish(self) -> None:
+    def populate(self) -> None:
         """Bring in the workspace and the agent."""
         owner = manifest.user_of(self._context)
         self._keeper.call("open", view=VIEW, work="empty", home="empty", owner=owner)
@@ -131,7 +131,7 @@ class KubernetesSandbox(ContainerSandbox):
     def _connector(self, container: str) -> Callable[[], Any]:
         return lambda: self._pod.connect(container, shell.COMMAND)
 
-    def _doubt(self, code: int | None) -> None:
+    def raise_if_lost(self, code: int | None) -> None:
         # The cluster may have killed it along with its pod.
         if code in _KILLED and (loss := self._pod.loss(0)):
             raise loss

@@ -1,15 +1,10 @@
-"""Masking secrets. Text passes through here once, where it enters a run."""
+"""Finding and masking secrets in text, however a program has escaped them."""
 
 import json
 import re
-import threading
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from mdtest.agents.registry import BUILT_IN
-from mdtest.events import Happening, Listener, Notice, Progress
-from mdtest.specs.settings import Settings
 from mdtest.text import encodable
 
 MASK = "***"
@@ -23,14 +18,8 @@ _OTHER_SPELLINGS = {" ": ("+",), "'": ("'\"'\"'", "'\\''")}
 
 
 class Secrets:
-    def __init__(self, settings: Settings, host: Mapping[str, str]) -> None:
+    def __init__(self) -> None:
         self._known: dict[str, _Secret] = {}
-        self._adding = threading.Lock()
-        own = (name for agent in settings.agents.values() for name in agent.agent_env)
-        passed = (*settings.pass_env, *settings.agent_env, *own)
-        credentials = (name for agent in BUILT_IN.values() for name in agent.credentials)
-        self.add(host.get(name, "") for name in passed)
-        self.add((host.get(name, "") for name in credentials), SHORTEST_CREDENTIAL)
 
     def add(self, values: Iterable[str], shortest: int = SHORTEST_VALUE) -> None:
         texts = []
@@ -39,8 +28,8 @@ class Secrets:
                 # Output is handled by the line, so each line of a key file is a secret too.
                 lines = [line.strip() for line in value.splitlines()]
                 texts += [value.strip(), *(s for s in lines if len(s) >= SHORTEST_VALUE)]
-        with self._adding:  # a new table, since other threads are reading the old one
-            self._known = {text: _Secret(text) for text in texts} | self._known
+        # A new table, since a worker thread may be reading the old one.
+        self._known = {text: _Secret(text) for text in texts} | self._known
 
     def within(self, text: str) -> list[str]:
         """The secrets in it, as it writes them."""
@@ -64,18 +53,6 @@ class Secrets:
         for text in sorted(self._known, key=len, reverse=True):
             masked = masked.replace(wide := text.encode("utf-16-le"), b"*" * len(wide))
         return bytes(masked)
-
-    def masking(self, listener: Listener) -> Listener:
-        """For a back end, whose notices and progress quote engines and builds."""
-
-        def emit(happening: Happening) -> None:
-            if isinstance(happening, Notice):
-                happening = happening.model_copy(update={"message": self.mask(happening.message)})
-            elif isinstance(happening, Progress):
-                happening = replace(happening, text=self.mask(happening.text))
-            listener(happening)
-
-        return emit
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
         return sorted(span for secret in self._known.values() for span in secret.spans(text))

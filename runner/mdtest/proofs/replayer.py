@@ -7,10 +7,10 @@ from contextlib import closing
 from dataclasses import dataclass
 
 from mdtest.events import Check, Entry
-from mdtest.judge.matcher import REGEX_MARK, Matcher, RunawayError, diff, output_lines
-from mdtest.judge.proof import ProofStep, Section
-from mdtest.judge.stored import WORKDIR
-from mdtest.sandbox.seam import HOME, Sandbox, Step
+from mdtest.proofs.format import ProofStep, Section
+from mdtest.proofs.matcher import REGEX_MARK, Matcher, RunawayError, diff, output_lines
+from mdtest.proofs.stored import WORKDIR
+from mdtest.sandbox.protocol import HOME, Sandbox, Step
 from mdtest.text import one_line, shorten
 
 # Stands in for a workdir whose path would need quoting, which the proof's author could not know.

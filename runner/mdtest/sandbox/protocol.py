@@ -134,7 +134,7 @@ class Sandbox(Protocol):
         """
         ...
 
-    def mark(self) -> None:
+    def snapshot(self) -> None:
         """Take the workspace's present state as the one that `changes` compares with."""
         ...
 

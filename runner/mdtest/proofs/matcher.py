@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 
-from mdtest.judge.proof import without_blank_end
+from mdtest.proofs.format import without_blank_end
 from mdtest.text import shorten, unix_newlines
 
 REGEX_MARK = " (re)"

@@ -6,10 +6,25 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 
-from mdtest.events import Happening, Listener, Notice, Output, Progress, RunFolder, Summary, now
+from mdtest.events import Happening, Listener, Notice, Output, Progress, Summary, now
 from mdtest.files import append, create, write_file
+from mdtest.results.folder import RunFolder
+
+
+def masked(listener: Listener, mask: Callable[[str], str]) -> Listener:
+    """A listener that first masks notices and progress, which quote engines and builds."""
+
+    def emit(happening: Happening) -> None:
+        if isinstance(happening, Notice):
+            happening = happening.model_copy(update={"message": mask(happening.message)})
+        elif isinstance(happening, Progress):
+            happening = replace(happening, text=mask(happening.text))
+        listener(happening)
+
+    return emit
 
 
 class Journal:

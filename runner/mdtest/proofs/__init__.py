@@ -1,0 +1,1 @@
+"""Proofs: their format, where they are stored, and replaying them."""
