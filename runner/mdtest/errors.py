@@ -54,12 +54,3 @@ class ServiceError(SandboxError):
 
 class CredentialsError(MdtestError):
     """An agent has no credentials to run with."""
-
-
-class StoppedError(MdtestError):
-    """The run was told to stop while this call was waiting."""
-
-    exit_code = ExitCode.INTERRUPTED
-
-    def __init__(self) -> None:
-        super().__init__("the run was stopped")

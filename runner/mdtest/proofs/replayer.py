@@ -2,9 +2,11 @@
 
 import re
 import shlex
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import closing
 from dataclasses import dataclass
+
+from anyio import to_thread
 
 from mdtest.events import Check, Entry
 from mdtest.proofs.format import ProofStep, Section
@@ -24,7 +26,7 @@ _ENDINGS = {
 
 
 @dataclass(frozen=True)
-class Checked:
+class ReplayResult:
     checks: tuple[Check, ...]
 
     @property
@@ -41,17 +43,17 @@ class Checked:
 
 
 @dataclass(frozen=True)
-class Checker:
+class Replayer:
     sections: list[Section]
     workdir: str
     mask: Callable[[str], str]
     add: Callable[[Entry], None]
     """Takes each command and its output, for the transcript."""
-    between_steps: Callable[[], None] = lambda: None
+    between_steps: Callable[[], Awaitable[None]] | None = None
 
-    def run(
+    async def run(
         self, sandbox: Sandbox, env: Mapping[str, str], timeout: float, *, to_the_end: bool = True
-    ) -> Checked:
+    ) -> ReplayResult:
         """Without `to_the_end` it stops at the first mismatch."""
         steps = [step for section in self.sections for step in section.steps]
         plain = self.workdir if re.fullmatch(r"[\w./-]+", self.workdir) else _PLAIN_WORKDIR
@@ -59,28 +61,30 @@ class Checker:
         if plain != self.workdir and any(WORKDIR in step.command for step in steps):
             commands[0] = f"ln -sfn {shlex.quote(self.workdir)} {plain}; {commands[0]}"
         problems: list[str | None] = []
-        with (
-            closing(Matcher()) as matcher,
-            closing(sandbox.session(commands, env, timeout)) as session,
-        ):
-            for step in steps:
-                if problems and not any(problems):
-                    self.between_steps()
-                self.add(Entry(kind="tool-call", tool="Bash", text=step.command))
-                ran = next(session)
-                output = ran.output.decode(errors="replace").replace(_PLAIN_WORKDIR, self.workdir)
-                goes_on = ran.ending == "exited"
-                try:
-                    problems.append(self._problem(step, ran, output, matcher))
-                except RunawayError:
-                    problems.append("a (re) line of this command takes too long; simplify it")
-                    goes_on = False
-                self.add(Entry(kind="tool-result", text=output, is_error=bool(problems[-1])))
-                if not goes_on or (problems[-1] and not to_the_end):
-                    break
-            else:
-                next(session, None)  # lets the shell end, so that its exit traps run
-        return Checked(tuple(self._checks(problems)))
+        with closing(Matcher()) as matcher:
+            async with sandbox.session(commands, env, timeout) as session:
+                for step in steps:
+                    if self.between_steps and problems and not any(problems):
+                        await self.between_steps()
+                    self.add(Entry(kind="tool-call", tool="Bash", text=step.command))
+                    ran = await anext(session)
+                    output = ran.output.decode(errors="replace")
+                    output = output.replace(_PLAIN_WORKDIR, self.workdir)
+                    goes_on = ran.ending == "exited"
+                    try:
+                        problem = await to_thread.run_sync(
+                            self._problem, step, ran, output, matcher
+                        )
+                    except RunawayError:
+                        problem = "a (re) line of this command takes too long; simplify it"
+                        goes_on = False
+                    problems.append(problem)
+                    self.add(Entry(kind="tool-result", text=output, is_error=bool(problem)))
+                    if not goes_on or (problem and not to_the_end):
+                        break
+                else:
+                    await anext(session, None)  # lets the shell end, so that its exit traps run
+        return ReplayResult(tuple(self._checks(problems)))
 
     def _problem(self, step: ProofStep, ran: Step, output: str, matcher: Matcher) -> str | None:
         actual = output_lines(output)

@@ -1,10 +1,11 @@
-"""The one seam. The flow knows a back end only through what is declared here.
+"""The sandbox protocol: all that the rest of mdtest knows of a back end.
 
-A command that fails is an `Exit`; a sandbox that fails raises `SandboxError`.
+A command that fails is an `Exit`; a sandbox that fails raises `SandboxError`. Every call can be
+cancelled, and first ends what it has started.
 """
 
-import threading
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Literal, Protocol
 
@@ -28,12 +29,10 @@ class Context:
 
     run_id: str
     project: Project
-    tree: Callable[[], Tree]
+    tree: Callable[[], Awaitable[Tree]]
     """Scans the project on the first call."""
     emit: Listener
-    """For notices and progress."""
-    stop: threading.Event
-    """Once set, whatever waits must give up: a command ends `stopped`, others raise."""
+    """For notices and progress. Call it on the event loop only."""
     keep: bool = False
     """Leave sandboxes for the user to enter."""
 
@@ -78,13 +77,11 @@ class Command:
     """Files in the workdir to get out of the way first."""
     leaves_jobs: bool = False
     """Whether what it starts in the background lives on."""
-    enough: Callable[[], bool] = lambda: False
-    """Polled while it runs; true ends the command."""
 
 
 @dataclass(frozen=True)
 class Exit:
-    ending: Literal["exited", "timeout", "stopped"]
+    ending: Literal["exited", "timeout"]
     code: int | None = None
     """Only when it exited by itself."""
     out_of_memory: bool = False
@@ -121,77 +118,79 @@ class File:
 class Sandbox(Protocol):
     """One container and its workspace. Commands start in the workdir."""
 
-    def run(self, command: Command, on_output: OnOutput) -> Exit: ...
+    async def run(self, command: Command, on_output: OnOutput) -> Exit:
+        """Run a command to its end. If cancelled, kill it first; the sandbox stays usable."""
+        ...
 
     def session(
         self, commands: Sequence[str], env: Mapping[str, str], timeout: float
-    ) -> Generator[Step, None, None]:
-        """Run commands in one bash, with stdin closed, and yield a step as each one ends.
+    ) -> AbstractAsyncContextManager[AsyncIterator[Step]]:
+        """Run commands in one bash, with stdin closed, and give a step as each one ends.
 
         A command starts only once its step is asked for, and that wait is no part of `timeout`.
-        The first step that is not `exited` is the last. Closing the generator ends the shell and
-        its jobs. Raises StoppedError when the run stops.
+        The first step that is not `exited` is the last. Asking for one after the last lets the
+        shell run its exit traps. Leaving the block ends the shell and its jobs.
         """
         ...
 
-    def snapshot(self) -> None:
+    async def snapshot(self) -> None:
         """Take the workspace's present state as the one that `changes` compares with."""
         ...
 
-    def changes(self) -> list[Change]:
-        """By content, sorted, less caches and what git ignores."""
+    async def changes(self) -> list[Change]:
+        """The files whose content differs, sorted, less caches and what git ignores."""
         ...
 
-    def written(self, name: str, limit: int) -> File:
+    async def written(self, name: str, limit: int) -> File:
         """The status or proof file, if this very sandbox wrote it."""
         ...
 
-    def find(self, globs: Globs) -> list[str]:
+    async def find(self, globs: Globs) -> list[str]:
         """The workspace's regular files that match, sorted."""
         ...
 
-    def read(self, path: str, limit: int) -> File: ...
+    async def read(self, path: str, limit: int) -> File: ...
 
-    def service_logs(self) -> dict[str, bytes]:
+    async def service_logs(self) -> dict[str, bytes]:
         """The end of each service's output."""
         ...
 
-    def keep_as_base(self) -> None:
-        """Close, and start every later sandbox from this one's workspace and home folder."""
-        ...
-
-    def close(self) -> None:
-        """Never raises, and does no harm twice. Removal may finish in the background."""
+    async def keep_as_base(self) -> None:
+        """End this sandbox, and start every later one from its workspace and home folder."""
         ...
 
 
 class Backend(Protocol):
-    """Opens sandboxes for one run, from any number of threads."""
-
-    def attach(self, context: Context) -> None:
-        """Called once, before use. It must not need the engine: a run may never open a sandbox."""
-        ...
+    """Opens sandboxes for one run, from any number of tasks."""
 
     def refusal(self, request: Request, settings: Settings) -> str | None:
-        """Why it can never open such a sandbox, with the remedy. Needs no engine, nor `attach`."""
+        """Why it can never open such a sandbox, with the remedy. Needs no engine and no run."""
         ...
 
-    def describe(self) -> str:
+    def running(self, context: Context) -> AbstractAsyncContextManager[None]:
+        """The block within which the methods below may be called, from any task.
+
+        Entering needs no engine, since a run may never open a sandbox. The caller shields the
+        block from cancellation. Leaving it raises nothing, and waits until all is removed.
+        """
+        ...
+
+    async def describe(self) -> str:
         """Reach the engine or cluster, and say in a few words which it is."""
         ...
 
-    def method(self) -> str:
+    async def method(self) -> str:
         """In a few words, how private workspaces are made. Known once one has been opened."""
         ...
 
-    def image_id(self, request: Request) -> str:
+    async def image_id(self, request: Request) -> str:
         """What identifies the content of the request's image and of its services' images."""
         ...
 
-    def open(self, request: Request) -> Sandbox:
-        """A fresh sandbox whose services are ready."""
-        ...
+    def open(self, request: Request) -> AbstractAsyncContextManager[Sandbox]:
+        """A fresh sandbox whose services are ready.
 
-    def close(self) -> None:
-        """Return once everything that it made is gone. Never raises."""
+        What the block raises comes out unchanged, never in an exception group. A block that was
+        cancelled waits until the containers are gone; otherwise removal may end in the background.
+        """
         ...
