@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
 
 from mdtest.text import encodable
@@ -15,6 +15,16 @@ SHORTEST_PIECE = 20
 # Not a URL, a path or a sentence, parts of which turn up in harmless text.
 _TOKEN = re.compile(r"[A-Za-z0-9][\w+/=.-]{19,499}")
 _OTHER_SPELLINGS = {" ": ("+",), "'": ("'\"'\"'", "'\\''")}
+# The last word of a variable's name, and the values that are no secret under such a name.
+_PUBLIC = {
+    "REGION|ZONE|LOCATION": r"[a-z]{2,12}(-[a-z]{2,12}){0,3}-?\d{0,2}(-?[a-z])?",
+    "ENV|ENVIRONMENT|MODE|STAGE": "(?i:development|production)",
+    "LEVEL": "(?i:critical|information)",
+    "LANG|LC_ALL": r"[a-z]{2,3}_[A-Z]{2}\.(?i:utf-?8)",
+    "TZ": "(Africa|America|Asia|Atlantic|Australia|Europe|Pacific)(/[A-Za-z_]{3,14}){1,2}",
+    r"\w+": "(?i:enabled|disabled)",
+}
+_SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|PW|CRED|AUTH|PRIVATE|SALT", re.IGNORECASE)
 
 
 class Secrets:
@@ -30,6 +40,10 @@ class Secrets:
                 texts += [value.strip(), *(s for s in lines if len(s) >= SHORTEST_VALUE)]
         # A new table, since a worker thread may be reading the old one.
         self._known = {text: _Secret(text) for text in texts} | self._known
+
+    def add_variables(self, variables: Mapping[str, str]) -> None:
+        """Add the values of passed variables, except those that are plainly not secret."""
+        self.add(value for name, value in variables.items() if not _is_public(name, value))
 
     def within(self, text: str) -> list[str]:
         """The secrets in it, as it writes them."""
@@ -56,6 +70,14 @@ class Secrets:
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
         return sorted(span for secret in self._known.values() for span in secret.spans(text))
+
+
+def _is_public(name: str, value: str) -> bool:
+    """Whether both the name and the value look like a region, a switch or a locale."""
+    return not _SECRET_NAME.search(name) and any(
+        re.fullmatch(rf"(\w*_)?({names})", name, re.IGNORECASE) and re.fullmatch(values, value)
+        for names, values in _PUBLIC.items()
+    )
 
 
 class _Secret:
