@@ -57,7 +57,23 @@ def test_any_json_in_any_chunks_reads_the_same(agent, seed):
         second.cost_usd,
         second.tokens,
     )
-    assert first.cost_usd is None or first.cost_usd >= 0
+
+
+@pytest.mark.parametrize(
+    ("agent", "line"),
+    [
+        ("claude-code", '{"type": "result", "total_cost_usd": %s, "usage": {"output_tokens": %s}}'),
+        ("mine", '{"type": "usage", "cost_usd": %s, "output_tokens": %s}'),
+    ],
+)
+def test_only_a_plausible_number_counts_as_a_cost_or_as_tokens(agent, line):
+    def counted(number):
+        reader = read(agent, (line % (number, number)).encode(), lambda: 100)[1]
+        return reader.cost_usd, reader.tokens.output
+
+    assert [counted(number) for number in ("0", "2.5", "7")] == [(0, 0), (2.5, 2), (7, 7)]
+    for number in ("-1", "NaN", "Infinity", "1e400", "9" * 400, "true", '"3"', "null", "[1]"):
+        assert counted(number) == (None, 0), number
 
 
 def test_a_five_megabyte_line_is_read_and_an_endless_one_is_passed_over():

@@ -1,1 +1,1 @@
-"""One adapter an agent: its command, its credentials, and its output as transcript entries."""
+"""Agent adapters. Each gives an agent's command and credentials, and parses its output."""

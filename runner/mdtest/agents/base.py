@@ -1,4 +1,4 @@
-"""What the flow needs to know of any agent."""
+"""The interface of an agent adapter, and helpers for parsing JSON of any shape."""
 
 import json
 import math
@@ -22,21 +22,21 @@ class Fault:
     transient: bool = False
     """Trying again may help."""
     halts: bool = False
-    """Every other agent of the run would meet it too."""
+    """Every other spec would get the same error, so the run stops."""
 
 
 @dataclass(frozen=True)
 class Login:
     variables: dict[str, str]
-    """For the agent's process alone."""
+    """Environment variables that only the agent's process gets."""
     warning: str | None = None
 
 
 class Reader(ABC):
-    """Follows one agent's stdout. Whatever the JSON holds, `read` must not raise."""
+    """Parses one agent's stdout, and keeps its state. `read` must not raise on any JSON."""
 
     announces_end = True
-    """Whether the agent says when it is done, so that ending without that is a crash."""
+    """Whether the agent prints a final message. If so, exiting without one is a crash."""
 
     def __init__(self, model: str | None) -> None:
         self.finished = False
@@ -49,26 +49,26 @@ class Reader(ABC):
 
     @abstractmethod
     def read(self, message: Json) -> list[Entry] | None:
-        """None for a line that is not of the agent's protocol, and so is plain text."""
+        """Return the line's transcript entries, or None if it is plain text."""
 
 
 class Agent(ABC):
     name: str
     tool: Tool | None = None
     own_prefixes: tuple[str, ...] = ()
-    """Variables that steer the agent itself, which a spec may not set."""
+    """Prefixes of the variables that configure the agent, which a spec may not set."""
     credentials: tuple[str, ...] = ()
-    """The host variables that it gets without being asked. Their values are masked."""
+    """The host variables that are always passed to it. Their values are masked."""
 
     @abstractmethod
     def login(self, host: Mapping[str, str], granted: Mapping[str, str], session: bool) -> Login:
-        """`granted` is what `agent_env` passes. Raises CredentialsError."""
+        """Return its credentials, or raise CredentialsError. `granted` comes from `agent_env`."""
 
     @abstractmethod
     def command(
         self, model: str | None, max_cost: float | None, variables: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
-        """Its arguments, and the variables that it needs beside those of its login."""
+        """Return its command line, and the variables that it needs besides its login's."""
 
     @abstractmethod
     def reader(self, model: str | None) -> Reader: ...
@@ -80,7 +80,7 @@ def present(host: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
 
 
 def api_fault(status: int | None, said: str, key: str) -> Fault:
-    """Sort a model API's error by what should happen next. No status: it was not reached."""
+    """Classify an error of the model API. `status` is None if the API was not reached."""
     if status in (401, 403):
         message = f"the model API refused the credentials ({said}); check {key}"
         return Fault("auth", message, halts=status == 401)

@@ -1,4 +1,4 @@
-"""Claude Code."""
+"""The adapter for Claude Code."""
 
 import re
 from collections.abc import Mapping
@@ -88,7 +88,7 @@ class _Reader(Reader):
     def _assistant(self, message: Json) -> list[Entry]:
         body = as_dict(message.get("message"))
         if body.get("model") == "<synthetic>":
-            return []  # an API error in words; the result repeats it
+            return []  # an API error, which the result repeats
         self.finished, self.trouble = False, None
         self.model = as_text(body.get("model")) or self.model
         if body.get("id") != self._counted:

@@ -1,4 +1,4 @@
-"""Codex CLI."""
+"""The adapter for Codex CLI."""
 
 import json
 import re
@@ -29,7 +29,7 @@ _OPTIONS = (
     "project_doc_max_bytes=0",
     "skills.include_instructions=false",
     "features.hooks=false",
-    # These call home before the first turn, and wait for seconds where they cannot.
+    # These contact OpenAI before the first turn, and wait for seconds if they cannot.
     "features.plugins=false",
     "features.apps=false",
     "analytics.enabled=false",
@@ -131,7 +131,7 @@ def _item(item: Json, *, done: bool) -> list[Entry]:
 
 
 def _unwrap(command: str) -> str:
-    """`/bin/bash -c 'ls'` as `ls`."""
+    """Return `ls` for `/bin/bash -c 'ls'`."""
     try:
         parts = shlex.split(command) if len(command) < 20_000 else []
     except ValueError:

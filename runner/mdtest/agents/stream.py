@@ -1,4 +1,4 @@
-"""Bytes, split anywhere and without end, to transcript entries in bounded memory."""
+"""Turns a stream of output chunks into transcript entries, in bounded memory."""
 
 import json
 from collections.abc import Callable
@@ -24,7 +24,7 @@ class Lines:
         plain: Plain,
         reader: Reader | None = None,
     ) -> None:
-        """Lines that `reader` does not claim become entries through `plain`."""
+        """`plain` makes the entries for lines that `reader` does not recognise."""
         self._add, self._mask, self._plain, self._reader = add, mask, plain, reader
         self._pending = bytearray()
         self._skipping = False
@@ -45,7 +45,7 @@ class Lines:
             self._add(self._plain(f"{head} [… the rest of a very long line is left out …]"))
 
     def end(self) -> None:
-        """Pass on all that is pending, even half a line."""
+        """Flush the pending output, even half a line."""
         text = self._pending.decode(errors="replace")
         self._pending = bytearray()
         if self._reader is None or not (text.startswith("{") or "\n{" in text):
