@@ -104,7 +104,7 @@ def test_a_terminal_shows_progress_and_what_each_spec_is_doing(record):
 
     def drawn():
         text = re.sub(r"\x1b\[[\d;]*m", "", run.printed)
-        row = re.search(r"specs/b.md +\d+\.\ds  \$ make \[bold\]all\\x1b\[2J ##vso \[", text)
+        row = re.search(r"specs/b.md +0:00:\d\d \$ make \[bold\]all\\x1b\[2J ##vso \[", text)
         return row and "Step 2/9" in text and "1/2  1 passed" in text
 
     wait_until(drawn)

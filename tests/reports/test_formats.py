@@ -18,6 +18,7 @@ from markdown_it import MarkdownIt
 from mdtest import events as e
 from mdtest.report.files import Outputs, Reports
 from mdtest.report.formats import FORMATS
+from mdtest.results.folder import ResultsFolder
 from support.machine import REPOSITORY
 from support.runs import (
     A_COMMAND,
@@ -251,7 +252,7 @@ def test_no_line_of_the_summary_is_a_command_to_a_bot(record):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_lone_surrogate_loses_no_report(tmp_path, seed):
     text = hostile_text(random.Random(seed), (*HOSTILE, "\udc80")) + "\ud800"
-    folder = e.ResultsFolder(tmp_path).new_run("run")
+    folder = ResultsFolder(tmp_path).new_run("run")
     reports = Reports(folder, Outputs(ctrf=str(tmp_path / "ctrf.json")))
     spec = result("a", "failure").model_copy(update={"name": text, "error": text})
     for event in (e.Plan(workdir="/"), e.FileEnd.of(spec), e.Summary(exit_code=1)):

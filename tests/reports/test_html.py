@@ -7,6 +7,7 @@ import re
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from mdtest.files import write_file
 from support.machine import program
 from support.runs import every_ending, play_hostile, png, result
 
@@ -105,7 +106,7 @@ def test_the_page_reads_on_a_phone_and_without_its_script(record, visit):
 
 def test_only_images_inside_the_runs_folder_are_embedded(record, visit, tmp_path):
     svg = '<svg xmlns="http://www.w3.org/2000/svg" width="9" height="9" onload="hacked=1"/>'
-    artifacts = {"a b.png": png(), "c.svg": svg, "fake.png": "<b>", "link.png": ""}
+    artifacts = {"a b.png": png(), "c.svg": svg, "page.html": "<b>", "link.png": ""}
     run, spec = record(), result("a", "failure")
     run.plan([spec])
     run.spec(spec, text="![remote](https://example.invalid/a.png)", artifacts=artifacts)
@@ -116,8 +117,20 @@ def test_only_images_inside_the_runs_folder_are_embedded(record, visit, tmp_path
     page = visit(run.finish())
 
     expect(page.locator("img")).to_have_count(2)
-    expect(page.get_by_alt_text("a b.png")).to_have_js_property("naturalWidth", 240)
+    expect(page.get_by_alt_text("artifacts/a b.png")).to_have_js_property("naturalWidth", 240)
     expect(page.get_by_alt_text("c.svg")).to_have_js_property("naturalWidth", 9)
+
+
+def test_the_files_of_an_attempts_earlier_sandboxes_are_shown_too(record, visit):
+    run, spec = record(), result("a", "failure")
+    run.plan([spec])
+    run.spec(spec, artifacts={"page.png": png(20)})
+    write_file(run.folder.attempt("a", 1) / "replay/artifacts/page.png", png(30))
+    write_file(run.folder.attempt("a", 1) / "replay/services/db.log", "db of the replay")
+    page = visit(run.finish())
+    expect(page.get_by_alt_text("replay/artifacts/page.png")).to_be_visible()
+    expect(page.locator("img")).to_have_count(2)
+    expect(page.get_by_text("db of the replay")).to_have_count(1)
 
 
 @pytest.mark.parametrize("seed", range(4))

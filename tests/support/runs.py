@@ -11,6 +11,7 @@ from mdtest.files import write_file
 from mdtest.report.console import open_console
 from mdtest.report.files import Outputs, Reports
 from mdtest.report.fold import iso
+from mdtest.results.folder import ResultsFolder
 
 WORKDIR = "/repo/app"
 START = 1_800_000_000_000
@@ -62,7 +63,7 @@ class Recording:
     """Logs events, and hands them to the reports and a console, whose text is `printed`."""
 
     def __init__(self, path, *, outputs=None, file=None, run_id="run-1", **console):
-        self.folder = e.ResultsFolder(path).new_run(run_id)
+        self.folder = ResultsFolder(path).new_run(run_id)
         self.run_id = run_id
         self.clock = START
         self.results = []

@@ -24,11 +24,11 @@ def command(
     SPEC is a path, a part of one, or a spec's name.
     """
     from mdtest.report.console.playback import play
-    from mdtest.report.fold import Run
+    from mdtest.report.fold import RunSummary
     from mdtest.report.locate import find_run, find_specs
 
     folder = find_run(run_name, lambda: open_project(workdir, results_dir).results_dir)
-    run = Run.read(folder)
+    run = RunSummary.read(folder)
     specs = find_specs(run, spec) if spec else run.specs
     init = not spec or any(found.result.reason == "setup" for found in specs)
     play(sys.stdout, folder, specs, [] if spec else run.problems, init=init, full=verbose)

@@ -11,11 +11,11 @@ from collections.abc import Callable
 _COMMAND = re.compile(r"(?m)(^[^\S\n]*:(?=:)|##(?:vso|teamcity)?(?=\[))(.)")
 
 
-def defuse(text: str, spell: Callable[[str], str] = " {}".format) -> str:
-    """Break each command's opening. `spell` gives another way to write its last character."""
+def defuse(text: str, escape: Callable[[str], str] = " {}".format) -> str:
+    """Break the prefix of each CI command. `escape` rewrites the prefix's last character."""
     if "::" not in text and "##" not in text:  # far quicker than the pattern, on embedded images
         return text
-    return _COMMAND.sub(lambda found: found[1] + spell(found[2]), text)
+    return _COMMAND.sub(lambda found: found[1] + escape(found[2]), text)
 
 
 def defuse_markup(text: str) -> str:

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from mdtest.report import words
+from mdtest.report import describe
 from mdtest.report.encoding import json_text
-from mdtest.report.fold import Run, Spec, Totals, iso
+from mdtest.report.fold import RunSummary, SpecSummary, Totals, iso
 
 # CTRF has no status for an error; `rawStatus` tells it from a failure.
 _STATUS = {
@@ -16,9 +16,9 @@ _STATUS = {
 }
 
 
-def render(run: Run) -> Iterator[str]:
+def render(run: RunSummary) -> Iterator[str]:
     specs = run.cases()
-    totals = Totals.of(specs)
+    totals = Totals(specs)
     summary = {
         "tests": totals.specs,
         "passed": totals.passed,
@@ -47,11 +47,11 @@ def render(run: Run) -> Iterator[str]:
     )
 
 
-def _flaky(spec: Spec) -> bool:
+def _flaky(spec: SpecSummary) -> bool:
     return spec.result.flaky and spec.result.status == "success"
 
 
-def _test(spec: Spec) -> dict[str, object]:
+def _test(spec: SpecSummary) -> dict[str, object]:
     result = spec.result
     earlier = [
         _known(attempt=number, status=_STATUS[a.status], duration=a.duration_ms, message=a.error)
@@ -68,13 +68,13 @@ def _test(spec: Spec) -> dict[str, object]:
         type=result.category,
         filePath=result.test_file,
         tags=spec.tags or None,
-        message=None if result.status == "success" else words.message(result),
-        trace=words.explanation(result) if result.failed else None,
+        message=None if result.status == "success" else describe.message(result),
+        trace=describe.explanation(result) if result.failed else None,
         retries=max(result.attempts - 1, 0),
         retryAttempts=earlier or None,
         flaky=_flaky(spec),
         steps=[{"name": check.name, "status": check.status} for check in result.checks] or None,
-        stdout=words.remarks(spec).split("\n"),
+        stdout=describe.details(spec).split("\n"),
         extra=_known(
             reason=result.reason,
             trust=result.trust,

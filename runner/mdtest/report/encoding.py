@@ -1,4 +1,4 @@
-"""JSON and XML that any parser accepts, and that steer nothing when printed into a CI log."""
+"""JSON and XML that any parser accepts, and that a CI log does not take for commands."""
 
 import json
 import re
@@ -8,12 +8,12 @@ from mdtest.report.commands import defuse, defuse_markup
 from mdtest.text import encodable, printable
 
 # These only occur inside strings.
-_JSON_HAZARD = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
+_JSON_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 def json_text(value: object) -> str:
     text = encodable(json.dumps(value, indent=2, ensure_ascii=False))
-    return defuse(_JSON_HAZARD.sub(lambda found: _escaped(found[0]), text), _escaped) + "\n"
+    return defuse(_JSON_UNSAFE.sub(lambda found: _escaped(found[0]), text), _escaped) + "\n"
 
 
 def _escaped(character: str) -> str:

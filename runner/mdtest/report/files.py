@@ -3,16 +3,15 @@
 import os
 import sys
 import tempfile
-import threading
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
 from mdtest.errors import MdtestError, UsageError
-from mdtest.events import FileEnd, Happening, Output, PhaseStart, Plan, Progress
+from mdtest.events import FileEnd, Happening, Output, Plan, Progress
 from mdtest.files import make_folder, replacing, write_file
-from mdtest.report.fold import Run
+from mdtest.report.fold import RunSummary
 from mdtest.report.formats import render
 from mdtest.report.screen import silence
 from mdtest.results.folder import RunFolder
@@ -42,9 +41,9 @@ class Outputs:
 
     @property
     def files(self) -> list[str]:
-        """Those that are replaced."""
-        places = (_place(given) for given in _requested(self).values() if given)
-        return [place for place in places if not _is_stream(place)]
+        """The paths that will be replaced: not stdout, a device or a pipe."""
+        targets = (_resolve(given) for given in _requested(self).values() if given)
+        return [target for target in targets if not _is_stream(target)]
 
     def check(self) -> None:
         """Make the folders, or raise UsageError, before a run spends anything."""
@@ -55,14 +54,14 @@ class Outputs:
             if "\0" in given or not given:
                 problems.append(f"{flag}: {given!r} is no path; name a file, or - for stdout")
                 continue
-            place = _place(given)
-            if place in taken and place != os.devnull:
+            target = _resolve(given)
+            if target in taken and target != os.devnull:
                 problems.append(
-                    f"{flag} {given}: {taken[place]} writes there too; give each a file"
+                    f"{flag} {given}: {taken[target]} writes there too; give each a file"
                 )
             elif fault := _prepare(given):
                 problems.append(f"{flag} {given}: {fault}")
-            taken[place] = flag
+            taken[target] = flag
         if problems:
             raise UsageError(*problems)
 
@@ -71,46 +70,39 @@ class Reports:
     """Listens to a run, and writes its reports."""
 
     def __init__(self, folder: RunFolder | None, outputs: Outputs) -> None:
-        self._run = Run(folder)
-        self._places = {name: _place(given) for name, given in _requested(outputs).items()}
+        self._run = RunSummary(folder)
+        self._targets = {name: _resolve(given) for name, given in _requested(outputs).items()}
         self._failures: list[str] = []
-        self._warming: threading.Thread | None = None
 
     def __call__(self, happening: Happening) -> None:
-        if isinstance(happening, Output | Progress) or not (self._run.folder or self._places):
+        if isinstance(happening, Output | Progress) or not (self._run.folder or self._targets):
             return
         self._run.add(happening)
         if isinstance(happening, Plan):
             self._remove_old_outputs()
-        elif isinstance(happening, PhaseStart) and not self._warming:
-            # Compiling the page takes longer than writing all reports, and now the engine is busy.
-            self._warming = threading.Thread(target=_warm_up, daemon=True)
-            self._warming.start()
         elif isinstance(happening, FileEnd) and self._run.folder:
             self._write_spec(self._run.folder, happening.result.slug)
 
     def finish(self) -> list[str]:
         """Write every report that can be written, and return a message for each other one."""
-        if self._warming:
-            self._warming.join()
-        targets = list(self._places.items())
+        targets = list(self._targets.items())
         if folder := self._run.folder:
             targets[:0] = [(name, str(folder.path / file)) for name, file in _IN_FOLDER.items()]
-            targets.sort(key=lambda target: target[0] == "html")  # the largest gets what is left
+            targets.sort(key=lambda pair: pair[0] == "html")  # last, as the disk may fill
         failures = self._failures[:1]
-        for name, place in targets:
+        for name, target in targets:
             try:
-                _write(render(name, self._run), place)
+                _write(render(name, self._run), target)
             except Exception as error:  # one reporter's fault must not lose the others
-                failures.append(_failure("stdout" if place == _STDOUT else place, error))
+                failures.append(_failure("stdout" if target == _STDOUT else target, error))
         return failures
 
     def _remove_old_outputs(self) -> None:
         # If this run is killed, an earlier run's green report must not stand in for it.
-        for place in self._places.values():
-            if not _is_stream(place):
+        for target in self._targets.values():
+            if not _is_stream(target):
                 with suppress(OSError):
-                    os.unlink(place)
+                    os.unlink(target)
 
     def _write_spec(self, folder: RunFolder, slug: str) -> None:
         from mdtest.report.nunit import render_spec
@@ -124,7 +116,7 @@ class Reports:
 
 
 def print_report(chunks: Iterable[bytes]) -> None:
-    """For a command whose whole output this is. A reader may stop early, as `head` does."""
+    """Write a report to stdout. The reader may stop early, as `head` does."""
     try:
         _print(chunks)
     except BrokenPipeError:
@@ -133,18 +125,19 @@ def print_report(chunks: Iterable[bytes]) -> None:
         raise MdtestError(_failure("stdout", error)) from None
 
 
-def _warm_up() -> None:
+def warm_up() -> None:
+    """Compile the HTML template, which takes longer than writing all reports. Never raises."""
     with suppress(Exception):  # `finish` meets the same fault, and reports it
         from mdtest.report import html
 
         html.template()
 
 
-def _write(chunks: Iterable[bytes], place: str) -> None:
-    if place == _STDOUT:
+def _write(chunks: Iterable[bytes], target: str) -> None:
+    if target == _STDOUT:
         _print(chunks)
         return
-    with open(place, "ab") if _is_stream(place) else replacing(Path(place)) as file:
+    with open(target, "ab") if _is_stream(target) else replacing(Path(target)) as file:
         file.writelines(chunks)
 
 
@@ -165,35 +158,35 @@ def _requested(outputs: Outputs) -> dict[str, str]:
     return {name: os.fspath(given) for name, given in vars(outputs).items() if given is not None}
 
 
-def _place(given: str) -> str:
+def _resolve(given: str) -> str:
     if given in _STDOUT_NAMES:
         return _STDOUT
     path = os.path.expanduser(given)
     return os.path.abspath(path) if _is_stream(path) else os.path.realpath(path)
 
 
-def _is_stream(place: str) -> bool:
+def _is_stream(target: str) -> bool:
     """A device or a pipe is written into; replacing it would destroy it."""
-    if place in (_STDOUT, "/dev/stderr") or place.startswith(("/dev/fd/", "/proc/")):
+    if target in (_STDOUT, "/dev/stderr") or target.startswith(("/dev/fd/", "/proc/")):
         return True
-    return os.path.exists(place) and not os.path.isfile(place)
+    return os.path.exists(target) and not os.path.isfile(target)
 
 
 def _prepare(given: str) -> str | None:
-    """What is wrong with a path, if anything."""
-    place = _place(given)
-    if place == _STDOUT:
+    """Make the folder of a report's path. Return why it cannot be written, or None."""
+    target = _resolve(given)
+    if target == _STDOUT:
         return None
-    if os.path.isdir(place) or given.endswith("/"):
+    if os.path.isdir(target) or given.endswith("/"):
         return "is a folder; name a file"
     if given.lower().endswith((".md", ".markdown")):
         return "looks like a spec, which the report would replace; name a .json or .xml file"
-    if _is_stream(place):
-        return None if os.access(place, os.W_OK) else "cannot be written; name another file"
+    if _is_stream(target):
+        return None if os.access(target, os.W_OK) else "cannot be written; name another file"
     try:
-        tempfile.TemporaryFile(dir=make_folder(Path(place).parent)).close()
+        tempfile.TemporaryFile(dir=make_folder(Path(target).parent)).close()
         with suppress(FileNotFoundError):
-            os.lstat(place)  # a name that is too long shows only here
+            os.lstat(target)  # a name that is too long shows only here
     except FileExistsError as error:
         return f"{error.filename} is not a folder; name another file"
     except OSError as error:
@@ -201,6 +194,6 @@ def _prepare(given: str) -> str | None:
     return None
 
 
-def _failure(place: str, error: Exception) -> str:
+def _failure(target: str, error: Exception) -> str:
     cause = error.strerror if isinstance(error, OSError) else None
-    return f"{place}: report not written: {cause or repr(error)}"
+    return f"{target}: report not written: {cause or repr(error)}"

@@ -29,19 +29,19 @@ from mdtest.results.folder import RunFolder
 from mdtest.text import plural
 
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_LATEST_MS = 10**13
+_MAX_MS = 10**13
 _Measured = TypeVar("_Measured", SpecResult, AttemptResult)
 
 
 @dataclass(slots=True)
-class Spec:
+class SpecSummary:
     """All that the log says about one spec. Times are milliseconds since 1970."""
 
     result: SpecResult
     tags: tuple[str, ...] = ()
     attempts: list[AttemptResult] = field(default_factory=list)
     phases: list[tuple[int, Phase, int]] = field(default_factory=list)
-    """Attempt, phase and start."""
+    """Each phase's attempt number, name and start time."""
     start: int = 0
     end: int = 0
     carried_from: str | None = None
@@ -54,7 +54,7 @@ class Spec:
 
     @property
     def attempt_numbers(self) -> list[int]:
-        """Also of an attempt that was cut short."""
+        """The numbers of all attempts that began, finished or not."""
         begun = {number for number, _, _ in self.phases}
         numbers = begun | {attempt.number for attempt in self.attempts}
         return sorted(number for number in numbers if 0 < number < 10_000)
@@ -65,45 +65,28 @@ class Spec:
         return [a for a in self.attempts[:-1] if a.status in ("failure", "error")]
 
 
-@dataclass(frozen=True)
 class Totals:
-    specs: int
-    passed: int
-    failures: int
-    errors: int
-    skipped: int
-    planned: int
-    flaky: int
-    replayed: int
-    judged: int
-    tokens: Tokens
-    cost_usd: float | None
+    """Counts and sums over some specs."""
 
-    @classmethod
-    def of(cls, specs: Sequence[Spec]) -> "Totals":
+    def __init__(self, specs: Sequence[SpecSummary]) -> None:
         results = [spec.result for spec in specs]
         statuses = Counter(result.status for result in results)
-        return cls(
-            specs=len(results),
-            passed=statuses["success"],
-            failures=statuses["failure"],
-            errors=statuses["error"],
-            skipped=statuses["skipped"],
-            planned=statuses["planned"],
-            flaky=sum(result.flaky for result in results),
-            replayed=sum(result.trust == "replayed" for result in results),
-            judged=sum(result.judged for result in results),
-            tokens=sum((r.tokens for r in results if r.attempts or r.judged), Tokens()),
-            cost_usd=total_cost(result.cost_usd for result in results),
-        )
-
-    @property
-    def failed(self) -> int:
-        return self.failures + self.errors
+        self.specs = len(results)
+        self.passed = statuses["success"]
+        self.failures = statuses["failure"]
+        self.errors = statuses["error"]
+        self.failed = self.failures + self.errors
+        self.skipped = statuses["skipped"]
+        self.planned = statuses["planned"]
+        self.flaky = sum(result.flaky for result in results)
+        self.replayed = sum(result.trust == "replayed" for result in results)
+        self.judged = sum(result.judged for result in results)
+        self.tokens = sum((r.tokens for r in results if r.attempts or r.judged), Tokens())
+        self.cost_usd = total_cost(result.cost_usd for result in results)
 
 
-class Run:
-    """Give it each event in order. It can be read at any point, and is green only at the end."""
+class RunSummary:
+    """The state of a run, built from its events in order. It is never ok before the last one."""
 
     def __init__(self, folder: RunFolder | None = None) -> None:
         self.folder = folder
@@ -115,12 +98,12 @@ class Run:
         self.seed = ""
         self.start = 0
         self._latest = 0
-        self._named: dict[str, PlannedSpec | FileStart | SpecResult] = {}
-        self._specs: dict[str, Spec] = {}
+        self._known: dict[str, PlannedSpec | FileStart | SpecResult] = {}
+        self._specs: dict[str, SpecSummary] = {}
         self._ended: set[str] = set()
 
     @classmethod
-    def read(cls, folder: RunFolder) -> "Run":
+    def read(cls, folder: RunFolder) -> "RunSummary":
         run = cls(folder)
         for event in folder.events():
             run.add(event)
@@ -135,18 +118,18 @@ class Run:
         match event:
             case Plan():
                 self.plan, self.has_plan = event, True
-                self._named = {spec.slug: spec for spec in event.specs} | self._named
+                self._known = {spec.slug: spec for spec in event.specs} | self._known
             case FileStart():
-                self._named.setdefault(event.slug, event)
+                self._known.setdefault(event.slug, event)
                 spec = self.spec(event.slug)
                 spec.start = spec.end = at
-            case PhaseStart() if event.slug in self._named:
+            case PhaseStart() if event.slug in self._known:
                 spec = self.spec(event.slug)
                 spec.phases.append((event.attempt, event.phase, at))
                 spec.end = at
-            case AttemptEnd() if event.slug in self._named:
+            case AttemptEnd() if event.slug in self._known:
                 spec = self.spec(event.slug)
-                spec.attempts.append(_plausible(event.attempt))
+                spec.attempts.append(_sanitized(event.attempt))
                 spec.end = at
             case FileEnd():
                 self._end(event, at)
@@ -156,8 +139,8 @@ class Run:
                 self.summary = event
 
     def _end(self, event: FileEnd, at: int) -> None:
-        slug, result = event.result.slug, _plausible(event.result)
-        self._named.setdefault(slug, result)
+        slug, result = event.result.slug, _sanitized(event.result)
+        self._known.setdefault(slug, result)
         spec = self.spec(slug, result)
         if not (slug in self._ended and spec.result.failed):
             spec.result = result
@@ -166,10 +149,10 @@ class Run:
         spec.carried_from = event.carried_from
         self._ended.add(slug)
 
-    def spec(self, slug: str, result: SpecResult | None = None) -> Spec:
-        """A spec that the log has named. It counts as stopped until its end arrives."""
+    def spec(self, slug: str, result: SpecResult | None = None) -> SpecSummary:
+        """The summary of a spec in the log. It counts as stopped until its end arrives."""
         if slug not in self._specs:
-            named = self._named[slug]
+            named = self._known[slug]
             result = result or SpecResult(
                 file=named.file,
                 test_file=named.test_file,
@@ -180,30 +163,32 @@ class Run:
                 reason="stopped",
                 error="the run ended before this spec did",
             )
-            self._specs[slug] = Spec(result, named.tags if isinstance(named, PlannedSpec) else ())
+            tags = named.tags if isinstance(named, PlannedSpec) else ()
+            self._specs[slug] = SpecSummary(result, tags)
         return self._specs[slug]
 
     @property
-    def specs(self) -> list[Spec]:
+    def specs(self) -> list[SpecSummary]:
         """In the plan's order, then in order of arrival."""
-        return [self.spec(slug) for slug in self._named]
+        return [self.spec(slug) for slug in self._known]
 
     @property
     def totals(self) -> Totals:
-        return Totals.of(self.specs)
+        return Totals(self.specs)
 
     @property
     def incomplete(self) -> bool:
-        return not self.has_plan or self._torn or bool(self.summary and self.summary.incomplete)
+        lacks_shard = bool(self.summary and self.summary.incomplete)
+        return not self.has_plan or self._truncated or lacks_shard
 
     @property
-    def _torn(self) -> bool:
-        return self.summary is None or len(self._ended) < len(self._named)
+    def _truncated(self) -> bool:
+        return self.summary is None or len(self._ended) < len(self._known)
 
     @property
     def duration_ms(self) -> int:
         elapsed = self.summary.duration_ms if self.summary else self._latest - self.start
-        return min(max(elapsed, 0), _LATEST_MS)
+        return min(max(elapsed, 0), _MAX_MS)
 
     @property
     def ok(self) -> bool:
@@ -216,7 +201,7 @@ class Run:
         found = list(dict.fromkeys(n.message for n in self.notices if n.level == "error"))
         if not self.has_plan:  # nothing then says which specs, or which other shards, there were
             found.append("the run is incomplete: it never began, or its log is damaged")
-        elif self._torn:
+        elif self._truncated:
             found.append("the run is incomplete: its log ends before the run did")
         if self.summary is None:
             return found
@@ -240,9 +225,9 @@ class Run:
     def warnings(self) -> list[str]:
         return list(dict.fromkeys(n.message for n in self.notices if n.level == "warning"))
 
-    def cases(self) -> list[Spec]:
-        """For formats that know only test cases: a run that is not ok always has a red one."""
-        specs = list(_numbered(self.specs))
+    def cases(self) -> list[SpecSummary]:
+        """The specs as test cases, plus a failed one if the run is not ok and no spec failed."""
+        specs = list(_with_unique_names(self.specs))
         if any(spec.result.failed for spec in specs) or not (problems := self.problems):
             return specs
         result = SpecResult(
@@ -254,10 +239,10 @@ class Run:
             status="error",
             error="\n".join(problems),
         )
-        return [*specs, Spec(result, start=self.start, end=self.start)]
+        return [*specs, SpecSummary(result, start=self.start, end=self.start)]
 
 
-def _numbered(specs: list[Spec]) -> Iterator[Spec]:
+def _with_unique_names(specs: list[SpecSummary]) -> Iterator[SpecSummary]:
     """Of two cases with one name GitLab reads only the first, which may be the one that passed."""
     seen: Counter[str] = Counter()
     for spec in specs:
@@ -268,20 +253,20 @@ def _numbered(specs: list[Spec]) -> Iterator[Spec]:
         yield replace(spec, result=result)
 
 
-def by_category(specs: Sequence[Spec]) -> dict[str, list[Spec]]:
-    groups: dict[str, list[Spec]] = {}
+def by_category(specs: Sequence[SpecSummary]) -> dict[str, list[SpecSummary]]:
+    groups: dict[str, list[SpecSummary]] = {}
     for spec in specs:
         groups.setdefault(spec.result.category, []).append(spec)
     return groups
 
 
 def epoch_ms(timestamp: str) -> int:
-    """0 for what is no timestamp."""
+    """Milliseconds since 1970, or 0 for an invalid timestamp."""
     try:
         at = (datetime.fromisoformat(timestamp) - _EPOCH) // timedelta(milliseconds=1)
     except (ValueError, TypeError):
         return 0
-    return at if 0 < at < _LATEST_MS else 0
+    return at if 0 < at < _MAX_MS else 0
 
 
 def iso(at_ms: int) -> str:
@@ -289,9 +274,9 @@ def iso(at_ms: int) -> str:
     return moment.isoformat(timespec="milliseconds").replace("+00:00", "Z")
 
 
-def _plausible(measured: _Measured) -> _Measured:
+def _sanitized(measured: _Measured) -> _Measured:
     # A log on disk may hold numbers that no format accepts.
-    if not 0 <= measured.duration_ms < _LATEST_MS:
+    if not 0 <= measured.duration_ms < _MAX_MS:
         measured = measured.model_copy(update={"duration_ms": 0})
     if not math.isfinite(measured.cost_usd or 0):
         measured = measured.model_copy(update={"cost_usd": None})

@@ -6,7 +6,7 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
 
-    from mdtest.report.fold import Run
+    from mdtest.report.fold import RunSummary
 
 FORMATS = {
     "json": "report_json",
@@ -18,6 +18,6 @@ FORMATS = {
 }
 
 
-def render(name: str, run: "Run") -> "Iterator[bytes]":
+def render(name: str, run: "RunSummary") -> "Iterator[bytes]":
     for text in import_module(f"mdtest.report.{FORMATS[name]}").render(run):
         yield text.encode(errors="replace")

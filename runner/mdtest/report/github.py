@@ -6,27 +6,27 @@ from typing import TextIO
 
 from mdtest.errors import UsageError
 from mdtest.events import SpecResult
-from mdtest.report import words
+from mdtest.report import describe
 from mdtest.report.commands import defuse
-from mdtest.report.fold import Run
+from mdtest.report.fold import RunSummary
 from mdtest.report.formats import render
 from mdtest.report.screen import Screen
 from mdtest.results.folder import RunFolder
 from mdtest.text import one_line, plural, printable, shorten
 
-_MOST_ANNOTATIONS = 50
+_MAX_ANNOTATIONS = 50
 _SUMMARY_LIMIT = 1024 * 1024
 
 
 def publish(folder: RunFolder, file: TextIO, environ: Mapping[str, str]) -> None:
-    """Never raises: the run's outcome does not depend on GitHub hearing of it."""
+    """Under GitHub Actions, print annotations and append the step summary. Never raises."""
     if environ.get("GITHUB_ACTIONS") != "true":
         return
     screen = Screen(file)
     try:
-        run = Run.read(folder)
+        run = RunSummary.read(folder)
         commands = _annotations(run, environ.get("GITHUB_WORKSPACE", ""))
-        screen.write("".join(list(commands)[:_MOST_ANNOTATIONS]))
+        screen.write("".join(list(commands)[:_MAX_ANNOTATIONS]))
         if path := environ.get("GITHUB_STEP_SUMMARY"):
             _append_summary(path, b"".join(render("markdown", run)))
     except (OSError, UsageError) as error:
@@ -40,32 +40,33 @@ def _append_summary(path: str, summary: bytes) -> None:
         file.write(b"\n" * bool(file.tell()) + summary + b"\n")
 
 
-def _annotations(run: Run, workspace: str) -> Iterator[str]:
+def _annotations(run: RunSummary, workspace: str) -> Iterator[str]:
     """The most important first, since GitHub shows only a few of each level."""
     specs = run.specs
-    groups = words.by_cause(specs)
-    explained = {words.message(group[0]) for group in groups}
+    groups = describe.group_by_cause(specs)
+    explained = {describe.message(group[0]) for group in groups}
     for problem in run.problems:
         if problem not in explained:
             yield _command("error", problem, title="mdtest")
 
     def on_spec(level: str, result: SpecResult, text: str) -> str:
         path = _in_workspace(result.file, workspace) or result.test_file
-        title = f"{one_line(result.name, 100)}: {words.outcome(result)}"
+        title = f"{one_line(result.name, 100)}: {describe.outcome(result)}"
         return _command(level, text, file=path, line="1", title=title)
 
     for group in groups:
-        text = words.explanation(group[0])
+        text = describe.explanation(group[0])
         if group[0].status == "failure" and group[0].reason != "setup":
             yield from (on_spec("error", result, text) for result in group)
             continue
         if others := [result.test_file for result in group[1:]]:
-            text += f"\n\nThe same for {plural(len(others), 'other spec')}: {words.some(others, 5)}"
+            names = describe.name_list(others, 5)
+            text += f"\n\nThe same for {plural(len(others), 'other spec')}: {names}"
         yield on_spec("error", group[0], text)
     for spec in specs:
         result = spec.result
         if not result.failed and (result.trust == "rejudged" or result.flaky):
-            yield on_spec("warning", result, words.remarks(spec))
+            yield on_spec("warning", result, describe.details(spec))
 
 
 def _in_workspace(path: str, workspace: str) -> str | None:

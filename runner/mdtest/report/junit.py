@@ -3,18 +3,18 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element
 
-from mdtest.report import words
+from mdtest.report import describe
 from mdtest.report.encoding import add_properties, element, xml_text
-from mdtest.report.fold import Run, Spec, Totals, by_category, iso
+from mdtest.report.fold import RunSummary, SpecSummary, Totals, by_category, iso
 from mdtest.text import one_line
 
 
-def render(run: Run) -> Iterator[str]:
+def render(run: RunSummary) -> Iterator[str]:
     specs = run.cases()
-    root = _counted(None, "testsuites", "mdtest", Totals.of(specs), run.duration_ms)
+    root = _counted(None, "testsuites", "mdtest", Totals(specs), run.duration_ms)
     problems = "\n".join(run.problems)
     for category, members in by_category(specs).items():
-        totals = Totals.of(members)
+        totals = Totals(members)
         spent = sum(spec.result.duration_ms for spec in members)
         suite = _counted(root, "testsuite", category, totals, spent)
         suite.set("skipped", str(totals.skipped + totals.planned))
@@ -35,26 +35,26 @@ def _counted(parent: Element | None, tag: str, name: str, totals: Totals, ms: in
         tests=totals.specs,
         failures=totals.failures,
         errors=totals.errors,
-        time=words.seconds(ms),
+        time=describe.seconds(ms),
     )
 
 
-def _case(suite: Element, spec: Spec) -> None:
+def _case(suite: Element, spec: SpecSummary) -> None:
     result = spec.result
-    time = words.seconds(result.duration_ms)
+    time = describe.seconds(result.duration_ms)
     case = element(suite, "testcase", name=result.name, classname=result.test_file, time=time)
     if result.status != "success":
         element(
             case,
             result.status if result.failed else "skipped",
-            words.explanation(result) if result.failed else "",
+            describe.explanation(result) if result.failed else "",
             type=result.reason or result.status,
-            message=one_line(words.message(result), 500),
+            message=one_line(describe.message(result), 500),
         )
     for attempt in spec.earlier_failures:
         # To Surefire's readers, "flaky" means a later pass and "rerun" means none.
         tag = ("flaky" if result.status == "success" else "rerun") + attempt.status.title()
-        text = words.message(attempt)
+        text = describe.message(attempt)
         rerun = element(case, tag, type=attempt.reason or attempt.status, message=one_line(text))
         element(rerun, "stackTrace", text)
-    element(case, "system-out", words.remarks(spec))
+    element(case, "system-out", describe.details(spec))

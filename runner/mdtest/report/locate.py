@@ -5,14 +5,14 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mdtest.errors import UsageError
-from mdtest.report.fold import Run, Spec
-from mdtest.report.words import some
+from mdtest.report.describe import name_list
+from mdtest.report.fold import RunSummary, SpecSummary
 from mdtest.results.folder import ResultsFolder, RunFolder
 from mdtest.text import suggest
 
 
 def run_at(given: str) -> RunFolder | None:
-    """A run's folder or its log; or a results folder, which stands for its latest run."""
+    """The run at a path: its folder, its log, or a results folder (the latest run there)."""
     path = Path(os.path.realpath(given))
     results = ResultsFolder(path)
     for folder in (RunFolder(path), RunFolder(results.latest)):
@@ -41,12 +41,12 @@ def find_run(given: str | None, results_dir: Callable[[], Path]) -> RunFolder:
     if len(found) == 1:
         return runs[found[0]]
     if found:
-        raise UsageError(f'"{given}" fits several runs: {some(found, 5)}; give more of the id')
-    newest = f"; the newest are {some(sorted(runs, reverse=True), 3)}" if runs else ""
+        raise UsageError(f'"{given}" fits several runs: {name_list(found, 5)}; give more of the id')
+    newest = f"; the newest are {name_list(sorted(runs, reverse=True), 3)}" if runs else ""
     raise UsageError(f'"{given}" is neither a run\'s folder nor a run in {results.path}{newest}')
 
 
-def find_specs(run: Run, given: str) -> list[Spec]:
+def find_specs(run: RunSummary, given: str) -> list[SpecSummary]:
     """By path, slug or name, else by a part of a path. A program may have run one spec twice."""
     specs = run.specs
     names = {given, os.path.normpath(given), os.path.realpath(given)}
@@ -57,7 +57,7 @@ def find_specs(run: Run, given: str) -> list[Spec]:
     ] or [spec for spec in specs if given.lower() in spec.result.test_file.lower()]
     paths = list(dict.fromkeys(spec.result.test_file for spec in found))
     if len(paths) > 1:
-        raise UsageError(f'"{given}" fits several specs: {some(paths, 10)}; give one path')
+        raise UsageError(f'"{given}" fits several specs: {name_list(paths, 10)}; give one path')
     if not paths:
         known = [spec.result.test_file for spec in specs]
         remedy = suggest(given, known) or "; name another run with --run"

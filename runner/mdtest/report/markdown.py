@@ -4,15 +4,15 @@ import re
 from collections.abc import Iterator
 
 from mdtest.events import SpecResult
-from mdtest.report import words
+from mdtest.report import describe
 from mdtest.report.commands import defuse
-from mdtest.report.fold import Run, Spec
+from mdtest.report.fold import RunSummary, SpecSummary
 from mdtest.text import one_line, plural, printable, shorten
 
 MARKER = "<!-- mdtest-summary -->"
 # In bytes, which are never fewer than characters however a host counts those.
 _LIMIT = 64_000
-_SIGNS = {"success": "✅", "failure": "❌", "error": "⚠️", "skipped": "⏭️", "planned": "📋"}
+_ICONS = {"success": "✅", "failure": "❌", "error": "⚠️", "skipped": "⏭️", "planned": "📋"}
 
 
 class _Comment:
@@ -35,17 +35,17 @@ class _Comment:
             self.add("\n")
 
 
-def render(run: Run) -> Iterator[str]:
+def render(run: RunSummary) -> Iterator[str]:
     specs, totals = run.specs, run.totals
     comment = _Comment()
-    sign = "❌" if not run.ok else "✅" if totals.passed else "⏭️"
+    icon = "❌" if not run.ok else "✅" if totals.passed else "⏭️"
     comment.add(
-        f"{MARKER}\n## {sign} mdtest: {words.verdict(run)}\n\n"
-        f"**{words.tally(totals)}** in {words.duration(run.duration_ms)} · "
-        f"{words.spending(totals)}\n\n"
+        f"{MARKER}\n## {icon} mdtest: {describe.run_status(run)}\n\n"
+        f"**{describe.counts(totals)}** in {describe.duration(run.duration_ms)} · "
+        f"{describe.usage(totals)}\n\n"
     )
-    groups = words.by_cause(specs)
-    explained = {words.message(group[0]) for group in groups}
+    groups = describe.group_by_cause(specs)
+    explained = {describe.message(group[0]) for group in groups}
     problems = [_block(problem, 1500) for problem in run.problems if problem not in explained]
     comment.fill(problems, 8_000, "more problem")
 
@@ -70,22 +70,23 @@ def render(run: Run) -> Iterator[str]:
 def _failure(group: list[SpecResult], room: int) -> str:
     first = group[0]
     title = _code(first.test_file) if len(group) == 1 else plural(len(group), "spec")
-    text = f"### {_SIGNS[first.status]} {title}: {words.outcome(first)}\n\n"
+    text = f"### {_ICONS[first.status]} {title}: {describe.outcome(first)}\n\n"
     if len(group) > 1:
-        text += f"Specs: {words.some([_code(result.test_file) for result in group], 10)}\n\n"
-    return text + _block(words.cause(first), room // 2) + _diffs(first, room // 2)
+        names = [_code(result.test_file) for result in group]
+        text += f"Specs: {describe.name_list(names, 10)}\n\n"
+    return text + _block(describe.cause(first), room // 2) + _diffs(first, room // 2)
 
 
 def _rejudged(result: SpecResult) -> str:
     proof = f" {_code(result.proof_file)}" if result.proof_file else ""
     return (
         f"### 🔁 {_code(result.test_file)}: rejudged\n\n"
-        f"It passed, but {words.TRUST['rejudged']}{proof}.\n\n{_diffs(result, 1500)}"
+        f"It passed, but {describe.TRUST['rejudged']}{proof}.\n\n{_diffs(result, 1500)}"
     )
 
 
 def _diffs(result: SpecResult, room: int) -> str:
-    every = words.mismatches(result)
+    every = describe.mismatches(result)
     found, more = every[:3], len(every[3:])
     rest = f"_{plural(more, 'more proof diff')} left out._\n\n" if more else ""
     shown = "".join(
@@ -95,35 +96,35 @@ def _diffs(result: SpecResult, room: int) -> str:
     return shown + rest
 
 
-def _warnings(spec: Spec) -> Iterator[str]:
+def _warnings(spec: SpecSummary) -> Iterator[str]:
     result = spec.result
     if result.flaky and not result.failed:
-        why = "".join(f", after {_code(words.message(a))}" for a in spec.earlier_failures[:1])
+        why = "".join(f", after {_code(describe.message(a))}" for a in spec.earlier_failures[:1])
         yield f"- ⚠️ {_code(result.test_file)} is flaky: passed on attempt {result.attempts}{why}\n"
     for warning in result.warnings[:5]:
         yield f"- ⚠️ {_code(result.test_file)}: {_code(warning, 300)}\n"
 
 
 def _row(result: SpecResult) -> str:
-    parts = [words.outcome(result)]
+    parts = [describe.outcome(result)]
     if result.checks:
         held = sum(check.status == "passed" for check in result.checks)
         parts.append(f"{held} of {plural(len(result.checks), 'check')}")
     if result.attempts:
-        parts.append(words.duration(result.duration_ms))
+        parts.append(describe.duration(result.duration_ms))
     if result.status == "skipped" and result.error:
         parts.append(_code(result.error, 120))
-    return f"- {_SIGNS[result.status]} {_code(result.test_file)} {' · '.join(parts)}\n"
+    return f"- {_ICONS[result.status]} {_code(result.test_file)} {' · '.join(parts)}\n"
 
 
-def _ticks(text: str, least: int) -> str:
+def _backticks(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def _code(text: str, limit: int = 160) -> str:
     # GitHub reads no span whose delimiter is longer than 80 backticks.
     line = re.sub("(`{20})(?=`)", r"\1 ", defuse(one_line(text, limit))) or " "
-    ticks, pad = _ticks(line, 1), " " * ("`" in line)
+    ticks, pad = _backticks(line, 1), " " * ("`" in line)
     return f"{ticks}{pad}{line}{pad}{ticks}"
 
 
@@ -132,5 +133,5 @@ def _block(text: str, limit: int, language: str = "text") -> str:
     shown = re.sub("(`{100})(?=`)", r"\1 ", shorten(printable(shorten(text, limit * 2)), limit))
     # Some hosts and bots obey a line such as /merge, and do not know where a long fence ends.
     shown = re.sub(r"(?m)^(?=/[\w-]+(?:\s|$))", " ", defuse(shown))
-    fence = _ticks(shown, 3)
+    fence = _backticks(shown, 3)
     return f"{fence}{language}\n{shown}\n{fence}\n\n"

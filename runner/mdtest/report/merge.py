@@ -24,20 +24,20 @@ from mdtest.events import (
     summarize,
 )
 from mdtest.files import append, create, replacing
-from mdtest.report.fold import Run, Spec, iso
+from mdtest.report.describe import name_list
+from mdtest.report.fold import RunSummary, SpecSummary, iso
 from mdtest.report.locate import run_at
-from mdtest.report.words import some
 from mdtest.results.folder import ResultsFolder, RunFolder
 from mdtest.text import encodable
 
-_MOST_SHARDS = 10_000
+_MAX_SHARDS = 10_000
 
 
 @dataclass(frozen=True)
 class Source:
     given: str
     folder: RunFolder
-    run: Run
+    run: RunSummary
 
     @property
     def label(self) -> str:
@@ -54,9 +54,9 @@ class Source:
 
 
 @dataclass(frozen=True)
-class _Taken:
+class _MergedSpec:
     source: Source
-    spec: Spec
+    spec: SpecSummary
     result: SpecResult
     """Under its path and slug in the merged run."""
 
@@ -70,7 +70,7 @@ def read_sources(paths: Sequence[str]) -> list[Source]:
                 f"{given}: no events.ndjson here; name a run's folder, such as .mdtest/latest"
             )
             continue
-        run = Run.read(folder)
+        run = RunSummary.read(folder)
         for spec in run.specs:
             folder.spec(spec.result.slug)  # refuses a slug that leads elsewhere
         sources.append(Source(given, folder, run))
@@ -113,7 +113,7 @@ def merge(
     except OSError as error:
         raise MdtestError(
             f"{error.filename or folder.path}: {error.strerror}, so the merge is unfinished; "
-            "mend that, or name another --results-dir"
+            "fix that, or name another --results-dir"
         ) from None
 
 
@@ -122,13 +122,13 @@ def _record(given: list[Source], folder: RunFolder, emit: Callable[[Event, int],
     start = min((source.run.start for source in sources if source.run.start), default=0)
     end = max(source.run.start + source.run.duration_ms for source in sources)
     prefixes = _prefixes(sources)
-    taken = _take(sources, prefixes)
-    emit(_plan(sources, taken), start)
+    merged = _merge_specs(sources, prefixes)
+    emit(_plan(sources, merged), start)
 
     for source, prefix in zip(sources, prefixes, strict=True):
-        _copy(source, source.folder.path / "proofs", folder.path / "proofs" / _tame(prefix))
+        _copy(source, source.folder.path / "proofs", folder.path / "proofs" / _inside_path(prefix))
     _join_inits(sources, folder)
-    for item in taken:
+    for item in merged:
         _copy(
             item.source,
             item.source.folder.spec(item.spec.result.slug),
@@ -145,7 +145,7 @@ def _record(given: list[Source], folder: RunFolder, emit: Callable[[Event, int],
         emit(notice, end)
 
     faulty = any(notice.level == "error" for notice in notices)
-    summary = summarize([item.result for item in taken], _busy_ms(sources), faulty=faulty)
+    summary = summarize([item.result for item in merged], _busy_ms(sources), faulty=faulty)
     incomplete = bool(missing) or any(source.run.incomplete for source in sources)
     summary = summary.model_copy(update={"incomplete": incomplete})
     emit(summary, end)
@@ -153,21 +153,22 @@ def _record(given: list[Source], folder: RunFolder, emit: Callable[[Event, int],
 
 
 def _prefixes(sources: list[Source]) -> list[str]:
-    """What stands before each source's paths: nothing, unless there are several projects."""
+    """The prefix of each source's paths, which is empty unless there are several projects."""
     plans = [source.run.plan for source in sources]
 
     def project(plan: Plan) -> str:
         # A name with no owner is only a folder's name, which two projects may share.
-        vague = "/" not in plan.repository and not plan.shard
-        twin = any(p.repository == plan.repository and p.workdir != plan.workdir for p in plans)
-        return (plan.workdir if vague and twin else plan.repository or plan.workdir).strip("/")
+        ambiguous = "/" not in plan.repository and not plan.shard
+        shared = any(p.repository == plan.repository and p.workdir != plan.workdir for p in plans)
+        name = plan.workdir if ambiguous and shared else plan.repository or plan.workdir
+        return name.strip("/")
 
     names = [project(plan) for plan in plans]
     several = len(set(names) - {""}) > 1
     return [f"{name}/" if several and name else "" for name in names]
 
 
-def _take(sources: list[Source], prefixes: list[str]) -> list[_Taken]:
+def _merge_specs(sources: list[Source], prefixes: list[str]) -> list[_MergedSpec]:
     """Every result, in the order of a plan. A spec that ran twice is kept twice."""
     pairs = [
         (prefix, source, spec)
@@ -175,7 +176,7 @@ def _take(sources: list[Source], prefixes: list[str]) -> list[_Taken]:
         for spec in source.run.specs
     ]
     pairs.sort(key=lambda p: (p[0], p[2].result.category != "unit", p[2].result.test_file))
-    taken, used = [], set()
+    merged, used = [], set()
     for prefix, source, spec in pairs:
         result = spec.result
         slug, copies = result.slug, 1
@@ -186,11 +187,11 @@ def _take(sources: list[Source], prefixes: list[str]) -> list[_Taken]:
         moved = {"slug": slug, "test_file": prefix + result.test_file}
         if result.proof_file:
             moved["proof_file"] = prefix + result.proof_file
-        taken.append(_Taken(source, spec, result.model_copy(update=moved)))
-    return taken
+        merged.append(_MergedSpec(source, spec, result.model_copy(update=moved)))
+    return merged
 
 
-def _plan(sources: list[Source], taken: list[_Taken]) -> Plan:
+def _plan(sources: list[Source], merged: list[_MergedSpec]) -> Plan:
     plans = [source.run.plan for source in sources if source.run.has_plan]
 
     def each(field: str) -> str:
@@ -205,7 +206,7 @@ def _plan(sources: list[Source], taken: list[_Taken]) -> Plan:
         jobs=sum(plan.jobs for plan in plans),
         specs=tuple(
             PlannedSpec.model_validate(vars(item.result) | {"tags": item.spec.tags})
-            for item in taken
+            for item in merged
         ),
     )
 
@@ -218,12 +219,14 @@ def _missing_shards(sources: list[Source]) -> Iterator[str]:
             suites.setdefault(key, []).append(source)
     for (repository, _, total), members in suites.items():
         here = {s.run.plan.shard.index for s in members if s.run.plan.shard}
-        absent = [f"{n}/{total}" for n in range(1, min(total, _MOST_SHARDS) + 1) if n not in here]
+        absent = [f"{n}/{total}" for n in range(1, min(total, _MAX_SHARDS) + 1) if n not in here]
         if absent:
             which = (
-                f"shard {absent[0]} is" if len(absent) == 1 else f"shards {some(absent, 20)} are"
+                f"shard {absent[0]} is"
+                if len(absent) == 1
+                else f"shards {name_list(absent, 20)} are"
             )
-            beside = some([member.given for member in members], 3)
+            beside = name_list([member.given for member in members], 3)
             remedy = "merge every shard's run folder"
             if sum(key[0] == repository for key in suites) > 1:
                 remedy += ", and give all shards one commit, the same filters and --timings"
@@ -238,7 +241,7 @@ def _repeats(given: list[Source]) -> Iterator[str]:
         groups.setdefault(key, []).append(source)
     for members in groups.values():
         if len(members) > 1:
-            run, places = members[0].run, some([member.given for member in members], 5)
+            run, places = members[0].run, name_list([member.given for member in members], 5)
             shard = run.plan.shard
             what = f"shard {shard.index}/{shard.total}" if shard else f"run {run.run_id}".strip()
             yield f"{what} is repeated, in {places}; merge only one of them"
@@ -257,8 +260,8 @@ def _notices(sources: list[Source]) -> list[Notice]:
     return list(found.values())
 
 
-def _events(item: _Taken) -> Iterator[tuple[Event, int]]:
-    """With their first times, which keep the timeline true."""
+def _events(item: _MergedSpec) -> Iterator[tuple[Event, int]]:
+    """A spec's events with their original times, which the timeline needs."""
     spec, result = item.spec, item.result
     if spec.attempt_numbers:
         yield FileStart.model_validate(vars(result)), spec.start
@@ -279,13 +282,13 @@ def _busy_ms(sources: list[Source]) -> int:
     return busy
 
 
-def _tame(prefix: str) -> Path:
+def _inside_path(prefix: str) -> Path:
     return Path(*(part for part in prefix.replace("\0", "").split("/") if part != ".."))
 
 
 def _join_inits(sources: list[Source], folder: RunFolder) -> None:
     """Each source ran its own `init`, and a run has one transcript for them."""
-    ran = [s for s in sources if _is_own(s, s.folder.transcript_file("", 0))]
+    ran = [s for s in sources if _is_inside(s, s.folder.transcript_file("", 0))]
     if not ran:
         return
     with replacing(folder.transcript_file("", 0)) as joined:
@@ -295,14 +298,14 @@ def _join_inits(sources: list[Source], folder: RunFolder) -> None:
                 joined.write(entry.model_dump_json().encode() + b"\n")
 
 
-def _is_own(source: Source, path: Path) -> bool:
-    """A link in a downloaded folder must not publish this machine's files."""
+def _is_inside(source: Source, path: Path) -> bool:
+    # A link in a downloaded folder must not publish this machine's files.
     return os.path.exists(path) and Path(os.path.realpath(path)).is_relative_to(source.folder.path)
 
 
 def _copy(source: Source, old: Path, new: Path) -> None:
-    """Plain files only."""
-    if not _is_own(source, old):
+    """Copy the regular files of a folder, and no links."""
+    if not _is_inside(source, old):
         return
     for place, _, names in os.walk(old):
         for file in (Path(place, name) for name in names):

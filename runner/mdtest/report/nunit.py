@@ -6,24 +6,26 @@ from itertools import count
 from typing import Any
 from xml.etree.ElementTree import Element
 
-from mdtest.report import words
+from mdtest.report import describe
 from mdtest.report.encoding import add_properties, element, xml_text
-from mdtest.report.fold import Run, Spec, Totals, by_category, iso
+from mdtest.report.fold import RunSummary, SpecSummary, Totals, by_category, iso
 
 # Errors are Failed, never Inconclusive, which some readers count as a pass.
 _RESULT = {"success": "Passed", "failure": "Failed", "error": "Failed"}
 _LABEL = {"error": "Error", "skipped": "Ignored", "planned": "Planned"}
 
 
-def render(run: Run) -> Iterator[str]:
+def render(run: RunSummary) -> Iterator[str]:
     yield _document(run, run.cases(), run.start, run.duration_ms, run.problems)
 
 
-def render_spec(run: Run, spec: Spec) -> str:
+def render_spec(run: RunSummary, spec: SpecSummary) -> str:
     return _document(run, [spec], spec.start, spec.result.duration_ms, [])
 
 
-def _document(run: Run, specs: list[Spec], start: int, ms: int, problems: list[str]) -> str:
+def _document(
+    run: RunSummary, specs: list[SpecSummary], start: int, ms: int, problems: list[str]
+) -> str:
     ids = count()
     seed = zlib.crc32(run.seed.encode(errors="replace")) >> 1
     whole = {"name": "mdtest", "fullname": "mdtest", **_counts(specs), **_times(start, ms)}
@@ -53,15 +55,15 @@ def _document(run: Run, specs: list[Spec], start: int, ms: int, problems: list[s
 
 
 def _times(start: int, ms: int) -> dict[str, Any]:
-    return {"start_time": iso(start), "end_time": iso(start + ms), "duration": words.seconds(ms)}
+    return {"start_time": iso(start), "end_time": iso(start + ms), "duration": describe.seconds(ms)}
 
 
-def _asserts(spec: Spec) -> int:
+def _asserts(spec: SpecSummary) -> int:
     return sum(check.status != "skipped" for check in spec.result.checks)
 
 
-def _counts(specs: list[Spec]) -> dict[str, Any]:
-    totals = Totals.of(specs)
+def _counts(specs: list[SpecSummary]) -> dict[str, Any]:
+    totals = Totals(specs)
     return {
         "testcasecount": totals.specs,
         "result": "Failed" if totals.failed else "Passed" if totals.passed else "Skipped",
@@ -77,7 +79,7 @@ def _counts(specs: list[Spec]) -> dict[str, Any]:
     }
 
 
-def _case(fixture: Element, spec: Spec, number: int, seed: int, start: int) -> None:
+def _case(fixture: Element, spec: SpecSummary, number: int, seed: int, start: int) -> None:
     result = spec.result
     case = element(
         fixture,
@@ -108,7 +110,7 @@ def _case(fixture: Element, spec: Spec, number: int, seed: int, start: int) -> N
         ],
     )
     if result.failed:
-        element(element(case, "failure"), "message", words.explanation(result))
+        element(element(case, "failure"), "message", describe.explanation(result))
     elif result.status != "success":
-        element(element(case, "reason"), "message", words.message(result))
-    element(case, "output", words.remarks(spec))
+        element(element(case, "reason"), "message", describe.message(result))
+    element(case, "output", describe.details(spec))

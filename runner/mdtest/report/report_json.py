@@ -7,10 +7,10 @@ from pydantic import Field
 
 from mdtest.events import Category, Check, Reason, Record, Shard, Status, Tokens, Trust
 from mdtest.report.encoding import json_text
-from mdtest.report.fold import Run, Spec, iso
+from mdtest.report.fold import RunSummary, SpecSummary, iso
 
 
-class Attempt(Record):
+class AttemptSummary(Record):
     """One try at a spec, in a fresh sandbox."""
 
     number: int
@@ -48,7 +48,7 @@ class Result(Record):
     checks: tuple[Check, ...] = Field(description="Those of the last proof that ran.")
     proof_file: str | None = Field(description="The stored proof that was replayed or written.")
     previous_mismatch: str | None = Field(description="How the stored proof differed.")
-    attempt_results: tuple[Attempt, ...]
+    attempt_results: tuple[AttemptSummary, ...]
     carried_from: str | None = Field(description="The resumed or merged run that produced it.")
 
 
@@ -79,32 +79,22 @@ class Report(Record):
     results: tuple[Result, ...] = Field(description="In plan order.")
 
 
-def render(run: Run) -> Iterator[str]:
+def render(run: RunSummary) -> Iterator[str]:
     totals = run.totals
-    report = Report(
-        format="mdtest-report/v1",
-        run_id=run.run_id,
-        seed=run.seed,
-        ok=run.ok,
-        dry_run=run.plan.dry_run,
-        incomplete=run.incomplete,
-        total_tests=totals.specs,
-        passed=totals.passed,
-        failed=totals.failed,
-        errors=totals.errors,
-        skipped=totals.skipped,
-        flaky=totals.flaky,
-        replayed=totals.replayed,
-        judged=totals.judged,
-        started_at=iso(run.start),
-        duration_ms=run.duration_ms,
-        cost_usd=totals.cost_usd,
-        tokens=totals.tokens,
-        shard=run.plan.shard,
-        problems=tuple(run.problems),
-        warnings=tuple(run.warnings),
-        results=(),
-    )
+    fields = {
+        "format": "mdtest-report/v1",
+        "ok": run.ok,
+        "dry_run": run.plan.dry_run,
+        "incomplete": run.incomplete,
+        "total_tests": totals.specs,
+        "started_at": iso(run.start),
+        "duration_ms": run.duration_ms,
+        "shard": run.plan.shard,
+        "problems": run.problems,
+        "warnings": run.warnings,
+        "results": (),
+    }
+    report = Report.model_validate(vars(run) | vars(totals) | fields)
     # Results go out one at a time, so that a large suite is never held as one text.
     yield json_text(report.model_dump()).removesuffix("]\n}\n")
     for index, spec in enumerate(run.specs):
@@ -113,7 +103,7 @@ def render(run: Run) -> Iterator[str]:
     yield "\n  ]\n}\n"
 
 
-def _result(spec: Spec) -> Result:
+def _result(spec: SpecSummary) -> Result:
     added = {
         "tags": spec.tags,
         "attempt_results": [vars(attempt) for attempt in spec.attempts],

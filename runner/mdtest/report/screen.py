@@ -1,4 +1,4 @@
-"""Lines on a terminal or in a log. Text stays text, and no fault of the stream gets out."""
+"""Writes styled lines to a terminal or a log, escaped. A broken stream raises no error."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator
@@ -37,7 +37,7 @@ class Screen:
             self.emit(text)
 
     def write(self, text: str) -> None:
-        """Text that is safe as it stands."""
+        """Write and flush text that needs no escaping."""
         try:
             self._file.write(self.encodable(text))
             self._file.flush()
@@ -47,6 +47,9 @@ class Screen:
             self.broken = True
             silence(self._file)
 
+    def flush(self) -> None:
+        """For rich, which takes this object as its file. Every write has flushed already."""
+
     def encodable(self, text: str) -> str:
         if self.unicode or text.isascii():
             return text
@@ -54,7 +57,7 @@ class Screen:
         return plain.encode(self.encoding, "backslashreplace").decode(self.encoding)
 
     @contextmanager
-    def guarded(self) -> Iterator[None]:
+    def ci_commands_disabled(self) -> Iterator[None]:
         """Under GitHub Actions, nothing printed in this block is read as a workflow command."""
         token = os.urandom(16).hex()
         if self._on_github:
@@ -66,15 +69,15 @@ class Screen:
                 self.write(f"::{token}::\n")
 
     def _render(self, line: Line) -> str:
-        return defuse("".join(map(self._paint, line)).rstrip(" ")) + "\n"
+        return defuse("".join(map(self._styled, line)).rstrip(" ")) + "\n"
 
-    def _paint(self, part: Part) -> str:
+    def _styled(self, part: Part) -> str:
         text, style = (part, "") if isinstance(part, str) else part
         text = printable(text).replace("\n", "\\n")
         return f"\x1b[{_CODES[style]}m{text}\x1b[0m" if self.color and style and text else text
 
 
 def silence(file: TextIO) -> None:
-    """Send a broken stream to nowhere; else Python's last flush would change the exit code."""
-    with suppress(OSError, ValueError, AttributeError), open(os.devnull, "wb") as nowhere:
-        os.dup2(nowhere.fileno(), file.fileno())
+    """Point a broken stream at /dev/null, or Python's last flush would change the exit code."""
+    with suppress(OSError, ValueError, AttributeError), open(os.devnull, "wb") as null:
+        os.dup2(null.fileno(), file.fileno())

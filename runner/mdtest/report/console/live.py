@@ -1,17 +1,16 @@
-"""The moving part of a terminal: progress, and what each running spec is doing."""
+"""The live view on a terminal: overall progress, and what each running spec is doing."""
 
 import time
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
 from typing import IO, cast
 
-from rich.console import Console, Group, RenderableType
-from rich.live import Live
+import rich.progress
+from rich.console import Console, RenderableType
+from rich.progress import SpinnerColumn, TaskID, TextColumn, TimeElapsedColumn
 from rich.progress_bar import ProgressBar
 from rich.segment import Segment, Segments
-from rich.table import Table
+from rich.table import Column, Table
 from rich.text import Text
 
 from mdtest.events import (
@@ -19,14 +18,13 @@ from mdtest.events import (
     FileEnd,
     FileStart,
     Happening,
-    Listener,
     Output,
     PhaseStart,
     Plan,
     Progress,
     Summary,
 )
-from mdtest.report import words
+from mdtest.report import describe
 from mdtest.report.commands import defuse
 from mdtest.report.screen import Screen
 from mdtest.text import one_line
@@ -44,142 +42,110 @@ _PHASES = {
 _STYLES = {"failed": "red", "error": "red", "passed": "green", "skipped": "yellow"}
 
 
-@dataclass
-class _Task:
-    label: str
-    action: str = "starting"
-    since: float = field(default_factory=time.monotonic)
+class LiveView(rich.progress.Progress):
+    """A row for each running spec or image build, above a bar for the whole run."""
 
-
-class _Board:
-    """Changed by the run's threads and drawn by rich's, which works on copies."""
-
-    def __init__(self, screen: Screen, console: Console) -> None:
+    def __init__(self, screen: Screen) -> None:
+        self._console = Console(
+            file=cast(IO[str], screen),
+            force_terminal=True,
+            force_interactive=True,
+            color_system="auto" if screen.color else None,
+        )
         self._screen = screen
-        self._console = console
-        self._began = time.monotonic()
+        self._rows: dict[str, TaskID] = {}
         self._total = 0
         self._ended = Counter(dict.fromkeys(_STYLES, 0))
-        self._tasks: dict[str, _Task] = {}
+        self._began = time.monotonic()
+        rest = Column(no_wrap=True, ratio=1, overflow="ellipsis" if screen.unicode else "crop")
+        super().__init__(
+            SpinnerColumn("dots" if screen.unicode else "line", "cyan"),
+            TextColumn("{task.description}", markup=False),
+            TimeElapsedColumn(),
+            TextColumn("{task.fields[action]}", "dim", markup=False, table_column=rest),
+            console=self._console,
+            transient=True,
+            expand=True,
+            refresh_per_second=8,
+            redirect_stdout=False,
+            redirect_stderr=False,
+        )
 
-    def hear(self, happening: Happening) -> None:
+    def start(self) -> None:
+        super().start()
+        self._screen.emit = self._print_above
+
+    def stop(self) -> None:
+        self.live.stop()
+        self._screen.emit = self._screen.write
+
+    def _print_above(self, text: str) -> None:
+        self._console.print(Segments([Segment(text)]), end="", crop=False)
+
+    def __call__(self, happening: Happening) -> None:
         match happening:
             case Plan():
                 self._total = len(happening.specs)
             case Progress(done=True):
-                self._tasks.pop(f"/{happening.task}", None)
+                self._remove_row(f"/{happening.task}")
             case Progress():  # no slug holds a slash
-                task = self._tasks.setdefault(f"/{happening.task}", _Task(happening.task))
-                task.action = happening.text
+                self._add_row(f"/{happening.task}", happening.task)
+                self._set_action(f"/{happening.task}", happening.text)
             case FileStart():
-                self._tasks[happening.slug] = _Task(happening.test_file)
+                self._add_row(happening.slug, happening.test_file)
             case PhaseStart():
-                self._act(happening.slug, _PHASES[happening.phase])
+                if not happening.slug:
+                    self._add_row("", "init")
+                elif happening.phase != "init":
+                    self._remove_row("")
+                self._set_action(happening.slug, _PHASES[happening.phase])
             case Output(entry=entry) if entry.kind != "tool-result" and entry.text.strip():
-                tool = words.tool_prompt(entry) if entry.kind == "tool-call" else ""
-                self._act(happening.slug, tool + entry.text[:500])
+                tool = describe.tool_prompt(entry) if entry.kind == "tool-call" else ""
+                self._set_action(happening.slug, tool + entry.text[:500])
             case AttemptEnd(retry_in_ms=int()):
-                self._act(happening.slug, "waiting to try again")
+                self._set_action(happening.slug, "waiting to try again")
             case FileEnd():
-                self._tasks.pop(happening.slug, None)
-                self._tasks.pop("", None)
-                self._ended[words.status(happening.result)] += 1
+                self._remove_row(happening.slug)
+                self._remove_row("")
+                self._ended[describe.status(happening.result)] += 1
+            case Summary():
+                self.stop()
 
-    def _act(self, slug: str, action: str) -> None:
-        if not slug:
-            self._tasks.setdefault("", _Task("init"))
-        elif action != _PHASES["init"]:
-            self._tasks.pop("", None)
-        if task := self._tasks.get(slug):
-            task.action = action
+    def _add_row(self, key: str, label: str) -> None:
+        if key not in self._rows:
+            label = self._text(label, max(self.console.width // 2, 10))
+            self._rows[key] = self.add_task(label, action="starting")
 
-    def __rich__(self) -> RenderableType:
-        now, tasks = time.monotonic(), list(self._tasks.values())
-        frames = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏" if self._screen.unicode else "-\\|/"
-        spinner = frames[int(now * 8) % len(frames)]
-        room, width = max(self._console.height - 5, 1), self._console.width
-        labels = [self._text(task.label, max(width // 2, 10)) for task in tasks[:room]]
-        widest = max(map(len, labels), default=0)
-        rows = [
-            Text.assemble(
-                (f"{spinner} ", "cyan"),
-                label.ljust(widest),
-                (f" {_since(task.since, now):>7}  ", "cyan"),
-                (self._text(task.action, 300), "dim"),
-                no_wrap=True,
-                overflow="ellipsis" if self._screen.unicode else "crop",
-            )
-            for label, task in zip(labels, tasks, strict=False)
-        ]
-        if len(tasks) > room:
-            rows.append(Text(f"  and {len(tasks) - room} more", "dim"))
-        return Group(Text(), *rows, self._progress(now))
+    def _remove_row(self, key: str) -> None:
+        if key in self._rows:
+            self.remove_task(self._rows.pop(key))
 
-    def _progress(self, now: float) -> Table:
-        ended = self._ended.copy()
-        done = ended.total()
-        counts = Text(f"{done}/{self._total}" if self._total else f"{done} done", "bold")
-        for status, style in _STYLES.items():
-            if ended[status]:
-                counts.append(f"  {ended[status]} {status}", f"not bold {style}")
-        counts.append(f"  {_since(self._began, now)}", "not bold dim")
-        style = "red" if ended["failed"] or ended["error"] else "green"
-        bar = ProgressBar(self._total or None, done, 24, complete_style=style, finished_style=style)
-        grid = Table.grid(padding=(0, 1))
-        grid.add_column(width=24)
-        grid.add_column(no_wrap=True, overflow="crop")
-        grid.add_row(bar, counts)
-        return grid
+    def _set_action(self, key: str, action: str) -> None:
+        if key in self._rows:
+            self.update(self._rows[key], action=self._text(action, 300))
 
     def _text(self, text: str, limit: int) -> str:
         return self._screen.encodable(defuse(one_line(text, limit)))
 
-
-class _Stream:
-    """The screen as the file that rich asks for, so that rich never meets a broken pipe."""
-
-    def __init__(self, screen: Screen) -> None:
-        self.write = screen.write
-        self.encoding = screen.encoding
-
-    def flush(self) -> None:
-        """Every write flushes."""
-
-
-@contextmanager
-def live_view(screen: Screen) -> Iterator[Listener]:
-    console = Console(
-        file=cast(IO[str], _Stream(screen)),
-        force_terminal=True,
-        force_interactive=True,
-        color_system="auto" if screen.color else None,
-    )
-    board = _Board(screen, console)
-    live = Live(
-        board,
-        console=console,
-        transient=True,
-        refresh_per_second=8,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
-
-    def stop() -> None:
-        live.stop()
-        screen.emit = screen.write
-
-    def hear(happening: Happening) -> None:
-        board.hear(happening)
-        if isinstance(happening, Summary):
-            stop()
-
-    live.start(refresh=True)
-    screen.emit = lambda text: console.print(Segments([Segment(text)]), end="", crop=False)
-    try:
-        yield hear
-    finally:
-        stop()
-
-
-def _since(then: float, now: float) -> str:
-    return words.duration(int((now - then) * 1000))
+    def get_renderables(self) -> Iterator[RenderableType]:
+        tasks = self.tasks
+        room = max(self._console.height - 5, 1)
+        yield Text()
+        yield self.make_tasks_table(tasks[:room])
+        if len(tasks) > room:
+            yield Text(f"  and {len(tasks) - room} more", "dim")
+        ended = self._ended.copy()
+        done, elapsed = (
+            ended.total(),
+            describe.duration(int((time.monotonic() - self._began) * 1000)),
+        )
+        style = "red" if ended["failed"] or ended["error"] else "green"
+        bar = ProgressBar(self._total or None, done, 24, complete_style=style, finished_style=style)
+        counts = Text.assemble(
+            (f" {done}/{self._total}" if self._total else f" {done} done", "bold"),
+            *((f"  {count} {status}", _STYLES[status]) for status, count in ended.items() if count),
+            (f"  {elapsed}", "dim"),
+        )
+        grid = Table.grid(Column(width=24), Column(no_wrap=True, overflow="crop"))
+        grid.add_row(bar, counts)
+        yield grid

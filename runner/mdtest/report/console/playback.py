@@ -4,24 +4,24 @@ from collections.abc import Iterator
 from typing import TextIO
 
 from mdtest.report.console import results
-from mdtest.report.console.transcript import Transcripts, block
-from mdtest.report.fold import Spec
+from mdtest.report.console.transcript import TranscriptFormatter, block
+from mdtest.report.describe import cause
+from mdtest.report.fold import SpecSummary
 from mdtest.report.screen import Line, Screen
-from mdtest.report.words import cause
 from mdtest.results.folder import RunFolder
 
 
 def play(
     file: TextIO,
     folder: RunFolder,
-    specs: list[Spec],
+    specs: list[SpecSummary],
     problems: list[str],
     *,
     init: bool,
     full: bool,
 ) -> None:
     screen = Screen(file)
-    with screen.guarded():
+    with screen.ci_commands_disabled():
         for line in _lines(folder, specs, init, full):
             screen.show([line])
             if screen.broken:
@@ -30,8 +30,8 @@ def play(
             screen.show(block(problem, 0, "red", "error: "))
 
 
-def _lines(folder: RunFolder, specs: list[Spec], init: bool, full: bool) -> Iterator[Line]:
-    transcripts = Transcripts(full=full)
+def _lines(folder: RunFolder, specs: list[SpecSummary], init: bool, full: bool) -> Iterator[Line]:
+    transcripts = TranscriptFormatter(full=full)
     for entry in folder.transcript("", 0) if init else ():
         yield from transcripts.lines("init", 0, entry)
     for spec in specs:

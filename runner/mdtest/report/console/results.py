@@ -1,11 +1,11 @@
-"""The lines that tell how one spec ended, or what a dry run plans for it."""
+"""Console lines for one spec's result, or for its place in a dry run's plan."""
 
 from collections.abc import Iterator
 
 from mdtest.events import PlannedSpec, SpecResult
-from mdtest.report import words
+from mdtest.report import describe
 from mdtest.report.console.transcript import block, diff_block
-from mdtest.report.fold import Spec
+from mdtest.report.fold import SpecSummary
 from mdtest.report.screen import Line, Style
 from mdtest.text import one_line
 
@@ -22,7 +22,7 @@ _CHECKS: dict[str, tuple[str, Style]] = {
     "failed": ("✗ ", "red"),
     "skipped": ("- ", "dim"),
 }
-_MARKS: dict[str, Style] = {"rejudged": "magenta", "flaky": "yellow", "unproven": "yellow"}
+_LABEL_STYLES: dict[str, Style] = {"rejudged": "magenta", "flaky": "yellow", "unproven": "yellow"}
 _NEEDS = {
     "current": "replays its proof",
     "stale": "needs the model: its proof is stale",
@@ -34,38 +34,38 @@ _NEEDS = {
 
 def title(result: SpecResult) -> Line:
     line: Line = [_BADGES[result.status], " ", (result.test_file, "bold" if result.failed else "")]
-    for mark in words.marks(result):
-        line += ["  ", (mark, _MARKS.get(mark, "red" if result.failed else "dim"))]
+    for label in describe.labels(result):
+        line += ["  ", (label, _LABEL_STYLES.get(label, "red" if result.failed else "dim"))]
     return line
 
 
-def headline(spec: Spec) -> Line:
+def headline(spec: SpecSummary) -> Line:
     result = spec.result
     facts = (
-        words.duration(result.duration_ms) if result.attempts else "",
-        words.cost(result.cost_usd) if result.cost_usd else "",
+        describe.duration(result.duration_ms) if result.attempts else "",
+        describe.cost(result.cost_usd) if result.cost_usd else "",
         f"{result.attempts} attempts" if result.attempts > 1 else "",
         f"from run {spec.carried_from}" if spec.carried_from else "",
     )
     return [*title(result), *((f"  {fact}", "dim") for fact in facts if fact)]
 
 
-def details(spec: Spec) -> Iterator[Line]:
-    """All but the error's message."""
+def details(spec: SpecSummary) -> Iterator[Line]:
+    """Checks, diffs, warnings and notes: everything but the error message."""
     result = spec.result
     for check in result.checks:
         unrun = " (not run)" if check.status == "skipped" else ""
         style: Style = "" if check.status == "failed" else "dim"
         yield [" " * INDENT, _CHECKS[check.status], (one_line(check.name) + unrun, style)]
     if result.trust == "rejudged":
-        yield from block(words.TRUST["rejudged"], INDENT, "magenta", "REJUDGED: ")
-    for heading, diff in words.mismatches(result):
+        yield from block(describe.TRUST["rejudged"], INDENT, "magenta", "REJUDGED: ")
+    for heading, diff in describe.mismatches(result):
         yield [" " * INDENT, f"{heading}:"]
         yield from diff_block(diff, INDENT + 2)
     if result.flaky:
         for attempt in spec.earlier_failures:
-            why = f"attempt {attempt.number} {words.outcome(attempt)}: "
-            yield [" " * INDENT, (why + one_line(words.message(attempt), 300), "yellow")]
+            why = f"attempt {attempt.number} {describe.outcome(attempt)}: "
+            yield [" " * INDENT, (why + one_line(describe.message(attempt), 300), "yellow")]
     for warning in result.warnings:
         yield from block(warning, INDENT, "yellow", "warning: ")
     for note in result.notes:

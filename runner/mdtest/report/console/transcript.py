@@ -4,26 +4,26 @@ import zlib
 from collections.abc import Iterator
 
 from mdtest.events import Entry
+from mdtest.report.describe import diff_line_kind, tool_prompt
 from mdtest.report.screen import Line, Style
-from mdtest.report.words import diff_line_kind, tool_prompt
 from mdtest.text import plural, shorten
 
 _LABEL_STYLES: tuple[Style, ...] = ("cyan", "magenta", "blue", "yellow", "green")
 _DIFF_STYLES: dict[str, Style] = {"added": "green", "removed": "red", "meta": "bold", "same": ""}
 
 
-class Transcripts:
-    """Labels each line with its spec, and says where an attempt or a phase begins."""
+class TranscriptFormatter:
+    """Labels each line with its spec, and marks where an attempt or a phase begins."""
 
     def __init__(self, *, full: bool) -> None:
         self._limit = None if full else 30
-        self._places: dict[str, tuple[int, str]] = {}
+        self._positions: dict[str, tuple[int, str]] = {}
 
     def lines(self, label: str, attempt: int, entry: Entry) -> Iterator[Line]:
         style = _LABEL_STYLES[zlib.crc32(label.encode(errors="replace")) % len(_LABEL_STYLES)]
         margin: Line = [(f"{label} │ ", style)]
-        if self._places.get(label) != (attempt, entry.phase):
-            self._places[label] = (attempt, entry.phase)
+        if self._positions.get(label) != (attempt, entry.phase):
+            self._positions[label] = (attempt, entry.phase)
             again = f", attempt {attempt}" if attempt > 1 else ""
             yield [*margin, (f"[{entry.phase}{again}]", "dim")]
         for line in entry_lines(entry, self._limit):

@@ -9,9 +9,9 @@ from importlib.resources import files
 from jinja2 import Environment, StrictUndefined, Template
 from markupsafe import Markup
 
-from mdtest.report import words
+from mdtest.report import describe
 from mdtest.report.commands import defuse_markup
-from mdtest.report.fold import Run, Spec, iso
+from mdtest.report.fold import RunSummary, SpecSummary, iso
 from mdtest.report.html.evidence import Evidence
 from mdtest.report.html.timeline import lay_out
 from mdtest.text import printable, shorten
@@ -26,15 +26,16 @@ def template() -> Template:
         keep_trailing_newline=True,
         optimized=False,
         undefined=StrictUndefined,
-        finalize=_shown,
+        finalize=_printable,
     )
-    environment.filters.update(duration=words.duration, cost=words.cost, diff=_diff, clip=shorten)
+    environment.filters.update(duration=describe.duration, cost=describe.cost)
+    environment.filters.update(diff=_diff, clip=shorten)
     return environment.from_string(_asset("page.html.jinja"))
 
 
-def render(run: Run) -> Iterator[str]:
+def render(run: RunSummary) -> Iterator[str]:
     script = _asset("page.js")
-    specs = sorted(run.specs, key=_urgency)
+    specs = sorted(run.specs, key=_priority)
     page = template().stream(
         run=run,
         totals=run.totals,
@@ -43,7 +44,7 @@ def render(run: Run) -> Iterator[str]:
         started=iso(run.start)[:19].replace("T", " ") if run.start else "",
         timeline=lay_out(specs),
         evidence=Evidence(run.folder, specs),
-        words=words,
+        describe=describe,
         style=Markup(_asset("page.css")),
         script=Markup(script),
         script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
@@ -56,17 +57,17 @@ def _asset(name: str) -> str:
     return files(__name__).joinpath(name).read_text(encoding="utf-8")
 
 
-def _urgency(spec: Spec) -> tuple[bool, bool]:
+def _priority(spec: SpecSummary) -> tuple[bool, bool]:
     result = spec.result
     return not result.failed, not (result.trust == "rejudged" or result.flaky)
 
 
-def _shown(value: object) -> object:
+def _printable(value: object) -> object:
     return printable(value) if type(value) is str else value
 
 
 def _diff(text: str) -> Markup:
     line = Markup('<span class="{}">{}\n</span>')
     lines = printable(text).rstrip("\n").split("\n")
-    body = Markup().join(line.format(words.diff_line_kind(text), text) for text in lines)
+    body = Markup().join(line.format(describe.diff_line_kind(text), text) for text in lines)
     return Markup('<pre class="diff">{}</pre>').format(body)

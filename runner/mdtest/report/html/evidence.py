@@ -1,6 +1,7 @@
 """What the page embeds from a run's folder, within limits that hold for any size of run."""
 
 import base64
+import mimetypes
 import re
 from collections import deque
 from collections.abc import Iterator, MutableMapping, Sequence
@@ -16,7 +17,7 @@ from markdown_it.utils import OptionsDict
 from markupsafe import Markup, escape
 
 from mdtest.events import AttemptResult, Entry
-from mdtest.report.fold import Spec
+from mdtest.report.fold import SpecSummary
 from mdtest.results.folder import RunFolder
 from mdtest.text import printable, shorten
 
@@ -26,14 +27,8 @@ _ALL_IMAGES = 24_000_000
 _ONE_IMAGE = 3_000_000
 _FAILURE_WEIGHT = 8
 _ENTRY_MARKUP = 80
-_IMAGE_TYPES = {
-    rb"\x89PNG\r\n": "png",
-    rb"\xff\xd8\xff": "jpeg",
-    rb"GIF8[79]a": "gif",
-    rb"(?s)RIFF....WEBP": "webp",
-    # Inside <img>, an SVG runs no script and loads nothing.
-    rb"(?s)(\xef\xbb\xbf)?\s*(<[?!].{0,500}?>\s*)?<svg[\s>]": "svg+xml",
-}
+# Inside <img>, an SVG runs no script and loads nothing.
+_IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg+xml")
 
 
 @dataclass(frozen=True)
@@ -45,66 +40,66 @@ class AttemptView:
     proof: str
     changes: str
     service_logs: list[tuple[str, str]]
+    artifacts: list[str]
+    """Paths under the attempt's folder, those of its earlier sandboxes too."""
 
 
 class Evidence:
     """Reads one spec's files at a time, as the page is written."""
 
-    def __init__(self, folder: RunFolder | None, specs: list[Spec]) -> None:
+    def __init__(self, folder: RunFolder | None, specs: list[SpecSummary]) -> None:
         self._folder = folder
         self._root = folder.path.resolve() if folder else Path()
         self._share = _ALL_TEXT // max(sum(map(_weight, specs)), 1)
         self._image_room = _ALL_IMAGES
 
-    def room(self, spec: Spec) -> int:
-        """Characters for each of: the spec's text, its transcripts, their other files."""
+    def text_limit(self, spec: SpecSummary) -> int:
+        """The most characters for the spec's text, for its transcripts and for its other files."""
         return max(min(self._share * _weight(spec), _TEXT_OF_A_SPEC) // 2, 1_000)
 
-    def spec_text(self, spec: Spec) -> Markup:
+    def spec_text(self, spec: SpecSummary) -> Markup:
         if not (folder := self._folder_of(spec)):
             return Markup()
-        text = self._text(folder.spec_text(spec.result.slug), min(self.room(spec), 60_000))
+        text = self._text(folder.spec_text(spec.result.slug), min(self.text_limit(spec), 60_000))
         return Markup(printable(_markdown().render(printable(text)))) if text else Markup()
 
-    def attempts(self, spec: Spec) -> Iterator[AttemptView]:
+    def attempts(self, spec: SpecSummary) -> Iterator[AttemptView]:
         ended = {attempt.number: attempt for attempt in spec.attempts}
         numbers = spec.attempt_numbers
-        room = max(self.room(spec) // max(len(numbers), 1), 600)
+        room = max(self.text_limit(spec) // max(len(numbers), 1), 600)
         folder, slug = self._folder_of(spec), spec.result.slug
         for number in numbers:
             if not folder:
-                yield AttemptView(number, ended.get(number), [], "", "", [])
+                yield AttemptView(number, ended.get(number), [], "", "", [], [])
                 continue
             place = folder.attempt(slug, number)
-            logs = sorted(place.glob("services/*.log"))[:10]
+            logs = sorted([*place.glob("services/*.log"), *place.glob("*/services/*.log")])[:30]
+            files = [*place.glob("artifacts/**/*"), *place.glob("*/artifacts/**/*")]
             yield AttemptView(
                 number,
                 ended.get(number),
                 self._transcript(folder, slug, number, room),
                 self._text(place / "proof.md", room // 2),
                 self._text(place / "changes.diff", room // 2),
-                [(log.stem, self._text(log, room // 4 // len(logs))) for log in logs],
+                [(_name(log, place), self._text(log, room // 4 // len(logs))) for log in logs],
+                sorted(_name(file, place) for file in files if self._size(file)),
             )
 
     def init_transcript(self) -> list[Entry]:
         return self._transcript(self._folder, "", 0, 60_000) if self._folder else []
 
-    def image(self, spec: Spec, number: int, artifact: str) -> Markup | None:
+    def image(self, spec: SpecSummary, number: int, artifact: str) -> Markup | None:
         """A data URL, if the artifact is an image that there is room for."""
         if not (folder := self._folder_of(spec)):
             return None
-        path = folder.attempt(spec.result.slug, number) / "artifacts" / artifact
-        size = self._size(path)
-        if not 0 < size <= min(_ONE_IMAGE, self._image_room):
-            return None
-        head = _read(path, 0, 600)
-        kind = next((k for start, k in _IMAGE_TYPES.items() if re.match(start, head)), None)
-        if kind is None:
+        path = folder.attempt(spec.result.slug, number) / artifact
+        size, kind = self._size(path), mimetypes.guess_type(path, strict=False)[0]
+        if kind not in _IMAGE_TYPES or not 0 < size <= min(_ONE_IMAGE, self._image_room):
             return None
         self._image_room -= size
-        return Markup(f"data:image/{kind};base64,{base64.b64encode(_read(path, 0, size)).decode()}")
+        return Markup(f"data:{kind};base64,{base64.b64encode(_read(path, 0, size)).decode()}")
 
-    def _folder_of(self, spec: Spec) -> RunFolder | None:
+    def _folder_of(self, spec: SpecSummary) -> RunFolder | None:
         return self._folder if self._folder and spec.has_files(self._folder) else None
 
     def _size(self, path: Path) -> int:
@@ -145,7 +140,11 @@ class Evidence:
         return [*kept, *end]
 
 
-def _weight(spec: Spec) -> int:
+def _name(path: Path, attempt: Path) -> str:
+    return str(path.relative_to(attempt))
+
+
+def _weight(spec: SpecSummary) -> int:
     return _FAILURE_WEIGHT if spec.result.failed or spec.result.trust == "rejudged" else 1
 
 

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from itertools import pairwise
 
-from mdtest.report.fold import Spec
+from mdtest.report.fold import SpecSummary
 
 _LONGEST_GAP_MS = 60_000
 
 
 @dataclass(frozen=True)
 class Bar:
-    spec: Spec
+    spec: SpecSummary
     lane: int
     left: float
     width: float
@@ -27,7 +27,7 @@ class Timeline:
     """Whether idle time, as between merged runs, was left out."""
 
 
-def lay_out(specs: list[Spec]) -> Timeline:
+def lay_out(specs: list[SpecSummary]) -> Timeline:
     ran = [spec for spec in specs if spec.start and (spec.result.attempts or spec.phases)]
     ran.sort(key=lambda spec: spec.start)
     origin = first = ran[0].start if ran else 0
@@ -41,21 +41,21 @@ def lay_out(specs: list[Spec]) -> Timeline:
         placed.append((spec, lane, spec.start - origin))
     length = max(max(lanes, default=0) - origin, 1)
     bars = [
-        Bar(spec, lane, _share(left, length), _share(spec.end - spec.start, length), _spans(spec))
-        for spec, lane, left in placed
+        Bar(spec, lane, _percent(at, length), _percent(spec.end - spec.start, length), _spans(spec))
+        for spec, lane, at in placed
     ]
     return Timeline(bars, len(lanes), length, origin != first)
 
 
-def _spans(spec: Spec) -> list[tuple[float, float]]:
+def _spans(spec: SpecSummary) -> list[tuple[float, float]]:
     length = spec.end - spec.start
-    marks = [*((phase, at) for _, phase, at in spec.phases), ("", spec.end)]
+    starts = [*((phase, at) for _, phase, at in spec.phases), ("", spec.end)]
     return [
-        (_share(at - spec.start, length), _share(until - at, length))
-        for (phase, at), (_, until) in pairwise(marks)
+        (_percent(at - spec.start, length), _percent(until - at, length))
+        for (phase, at), (_, until) in pairwise(starts)
         if phase == "agent"
     ]
 
 
-def _share(part: int, whole: int) -> float:
+def _percent(part: int, whole: int) -> float:
     return round(min(max(100 * part / max(whole, 1), 0), 100), 3)

@@ -1,9 +1,9 @@
-"""How results are put into words, so that every output says the same thing."""
+"""Results as text, so that every output says the same thing."""
 
 from collections.abc import Iterable
 
 from mdtest.events import AttemptResult, Check, Entry, SpecResult, Tokens
-from mdtest.report.fold import Run, Spec, Totals
+from mdtest.report.fold import RunSummary, SpecSummary, Totals
 from mdtest.text import plural
 
 TRUST = {
@@ -25,16 +25,16 @@ def status(result: SpecResult | AttemptResult) -> str:
     return _STATUS[result.status]
 
 
-def marks(result: SpecResult) -> list[str]:
-    """The words that qualify a status: reason, trust, flakiness."""
+def labels(result: SpecResult) -> list[str]:
+    """What qualifies a status: the reason, the trust level, and "flaky"."""
     found = (result.reason, result.trust, "flaky" if result.flaky else None)
-    return list(dict.fromkeys(mark for mark in found if mark))
+    return list(dict.fromkeys(filter(None, found)))
 
 
 def outcome(result: SpecResult | AttemptResult) -> str:
     """'failed (timeout)', 'passed (proven, flaky)'."""
-    words = ", ".join(marks(result)) if isinstance(result, SpecResult) else result.reason
-    return f"{status(result)} ({words})" if words else status(result)
+    detail = ", ".join(labels(result)) if isinstance(result, SpecResult) else result.reason
+    return f"{status(result)} ({detail})" if detail else status(result)
 
 
 def message(result: SpecResult | AttemptResult) -> str:
@@ -49,7 +49,7 @@ def duration(ms: int) -> str:
 
 
 def seconds(ms: int) -> str:
-    return f"{ms // 1000}.{ms % 1000:03}"
+    return f"{ms / 1000:.3f}"
 
 
 def cost(usd: float | None) -> str:
@@ -59,14 +59,14 @@ def cost(usd: float | None) -> str:
 
 
 def tokens(used: Tokens) -> str:
-    """Nothing when no model was asked."""
+    """'9,100 tokens in, 420 out', or '' when no model was called."""
     if not (read := used.input + used.cache_read + used.cache_write) and not used.output:
         return ""
     cached = f" ({used.cache_read:,} cached)" if used.cache_read else ""
     return f"{read:,} tokens in{cached}, {used.output:,} out"
 
 
-def tally(totals: Totals) -> str:
+def counts(totals: Totals) -> str:
     """'1 failed, 4 passed, 2 skipped'."""
     parts = (
         (totals.failures, f"{totals.failures:,} failed"),
@@ -79,7 +79,7 @@ def tally(totals: Totals) -> str:
     return counted + (f" ({totals.flaky:,} flaky)" if totals.flaky else "")
 
 
-def spending(totals: Totals) -> str:
+def usage(totals: Totals) -> str:
     """'3 replayed, 2 judged · 9,100 tokens in, 420 out · cost $0.04'."""
     parts = (
         f"{totals.replayed:,} replayed, {totals.judged:,} judged",
@@ -89,8 +89,8 @@ def spending(totals: Totals) -> str:
     return " · ".join(filter(None, parts))
 
 
-def verdict(run: Run) -> str:
-    """The whole run, in a word or two."""
+def run_status(run: RunSummary) -> str:
+    """The run's heading, such as 'Passed' or 'Incomplete'."""
     totals = run.totals
     if run.incomplete:
         return "Incomplete"
@@ -103,8 +103,8 @@ def verdict(run: Run) -> str:
     return "Passed" if totals.passed else "Nothing ran"
 
 
-def place(check: Check, proof_file: str | None) -> str:
-    return f"{proof_file or 'proof.md'}:{check.line}"
+def check_location(check: Check, result: SpecResult) -> str:
+    return f"{result.proof_file or 'proof.md'}:{check.line}"
 
 
 def cause(result: SpecResult) -> str:
@@ -130,7 +130,7 @@ def previous_mismatch(result: SpecResult) -> str:
 def mismatches(result: SpecResult) -> list[tuple[str, str]]:
     """A title and a diff for each way that a proof differed."""
     found = [
-        (f'check "{check.name}" at {place(check, result.proof_file)}', check.diff.rstrip())
+        (f'check "{check.name}" at {check_location(check, result)}', check.diff.rstrip())
         for check in result.checks
         if check.diff
     ]
@@ -144,8 +144,8 @@ def explanation(result: SpecResult) -> str:
     return "\n\n".join([cause(result), *(f"{t}:\n{diff}" for t, diff in mismatches(result))])
 
 
-def remarks(spec: Spec) -> str:
-    """All else worth knowing about a spec, as plain text."""
+def details(spec: SpecSummary) -> str:
+    """A spec's outcome, checks, earlier attempts, warnings and notes, as plain text."""
     result = spec.result
     lines = [outcome(result)]
     lines += [f"check {check.status}: {check.name}" for check in result.checks]
@@ -157,22 +157,22 @@ def remarks(spec: Spec) -> str:
     return "\n".join(lines)
 
 
-def by_cause(specs: Iterable[Spec]) -> list[list[SpecResult]]:
-    """The failed results; those that have nothing to tell them apart share a group."""
+def group_by_cause(specs: Iterable[SpecSummary]) -> list[list[SpecResult]]:
+    """The failed results, grouped by equal outcome and explanation."""
     groups: dict[tuple[str, str], list[SpecResult]] = {}
     for result in (spec.result for spec in specs if spec.result.failed):
         groups.setdefault((outcome(result), explanation(result)), []).append(result)
     return list(groups.values())
 
 
-def some(names: list[str], limit: int) -> str:
+def name_list(names: list[str], limit: int) -> str:
     """'a, b and 3 more'."""
     rest = f" and {len(names) - limit:,} more" if len(names) > limit else ""
     return ", ".join(names[:limit]) + rest
 
 
 def tool_prompt(entry: Entry) -> str:
-    """What stands before a tool call's text."""
+    """The prefix of a tool call: '$ ' for a shell, else the tool's name."""
     return "$ " if (entry.tool or "bash").lower() in ("bash", "shell") else f"{entry.tool}: "
 
 

@@ -1,4 +1,4 @@
-"""Turns each happening into the lines that stay on the screen."""
+"""Turns each event into the console lines that stay on the screen."""
 
 import os
 import time
@@ -18,11 +18,11 @@ from mdtest.events import (
     SpecResult,
     Summary,
 )
-from mdtest.report import words
+from mdtest.report import describe
 from mdtest.report.console import results
 from mdtest.report.console.results import INDENT
-from mdtest.report.console.transcript import Transcripts, block, entry_lines
-from mdtest.report.fold import Run, Spec
+from mdtest.report.console.transcript import TranscriptFormatter, block, entry_lines
+from mdtest.report.fold import RunSummary, SpecSummary
 from mdtest.report.screen import Line, Style
 from mdtest.results.folder import RunFolder
 from mdtest.text import one_line, plural, shorten
@@ -37,8 +37,8 @@ _NOTICES: dict[str, tuple[Style, str]] = {
 }
 
 
-class Narrator:
-    """Says each message once, however many specs share it."""
+class LineFormatter:
+    """Formats a run's events. A message that several specs share is printed once."""
 
     def __init__(
         self,
@@ -49,8 +49,8 @@ class Narrator:
         durations: int | None,
         live: bool,
     ) -> None:
-        self._run = Run(folder)
-        self._stream = Transcripts(full=verbose) if stream else None
+        self._run = RunSummary(folder)
+        self._stream = TranscriptFormatter(full=verbose) if stream else None
         self._verbose = verbose
         self._durations = durations
         self._live = live
@@ -58,12 +58,12 @@ class Narrator:
         self._width = 0
         self._tails: dict[str, tuple[int, deque[Entry]]] = {}
         self._progress_shown: dict[str, float] = {}
-        self._said: dict[str, str] = {}
+        self._printed: dict[str, str] = {}
         """Each message that was shown, and the spec that it was shown for."""
-        self._held: dict[str, list[Line]] = {}
+        self._deferred: dict[str, list[Line]] = {}
         """Messages kept for the summary, each with the end of a transcript."""
 
-    def tell(self, happening: Happening) -> Iterator[Line]:
+    def format(self, happening: Happening) -> Iterator[Line]:
         if not isinstance(happening, Output | Progress):
             self._run.add(happening)
         match happening:
@@ -80,21 +80,24 @@ class Narrator:
                 yield [
                     ("RETRY ", "yellow"),
                     f"{self._label(happening.slug)}  attempt {attempt.number} ",
-                    f"{words.outcome(attempt)}{why}; again in {words.duration(wait)}",
+                    f"{describe.outcome(attempt)}{why}; again in {describe.duration(wait)}",
                 ]
             case FileEnd(result=result) if result.status == "planned":
                 yield results.planned(result, self._planned.get(result.slug), self._width)
                 for warning in result.warnings:
                     yield from block(warning, INDENT, "yellow", "warning: ")
             case FileEnd():
-                yield from self._ending(self._run.spec(happening.result.slug))
+                yield from self._result(self._run.spec(happening.result.slug))
             case Summary():
                 yield from self._summary(happening)
 
-    def leftovers(self) -> Iterator[Line]:
-        """What was kept for a summary that never came."""
-        for message in list(self._held):
-            yield from self._release(message)
+    def flush(self) -> Iterator[Line]:
+        """The deferred messages, for a run that ends with no summary."""
+        for message in list(self._deferred):
+            yield from self._print_deferred(message)
+
+    def _is_new(self, message: str) -> bool:
+        return bool(message) and message not in self._printed and message not in self._deferred
 
     def _label(self, slug: str) -> str:
         try:
@@ -118,8 +121,8 @@ class Narrator:
         message = notice.message.strip()
         if notice.level == "detail" and not self._verbose:
             return
-        if message not in self._said and message not in self._held:
-            self._said[message] = ""
+        if self._is_new(message):
+            self._printed[message] = ""
             yield from block(message, 0, *_NOTICES[notice.level])
 
     def _progress(self, progress: Progress) -> Iterator[Line]:
@@ -144,7 +147,7 @@ class Narrator:
         """The end of a transcript, less what the error's message repeats."""
         init = self._tails.get("") if result.reason == "setup" else None
         _, entries = self._tails.get(result.slug) or init or (0, deque())
-        message = words.message(result)
+        message = describe.message(result)
         lines = [
             [" " * INDENT, ("│ ", "dim"), *line]
             for entry in entries
@@ -154,29 +157,29 @@ class Narrator:
         heading: list[Line] = [[" " * INDENT, ("end of the transcript:", "dim")]]
         return heading + lines if lines else []
 
-    def _ending(self, spec: Spec) -> Iterator[Line]:
+    def _result(self, spec: SpecSummary) -> Iterator[Line]:
         result = spec.result
         message = (result.error or "").strip()
-        new = bool(message) and message not in self._said and message not in self._held
-        # Causes outside the spec tend to hit many at once, and belong where the eye lands last.
-        hold = result.status == "error" or result.reason == "setup"
+        new = self._is_new(message)
+        # A cause outside the spec often hits many at once, so it is printed in the summary.
+        defer = result.status == "error" or result.reason == "setup"
         yield results.headline(spec)
-        if new and hold:
-            self._held[message] = self._tail(result)
+        if new and defer:
+            self._deferred[message] = self._tail(result)
         elif new:
-            self._said[message] = result.test_file
-            yield from block(words.cause(result), INDENT, "red" if result.failed else "dim")
-        elif result.failed and not hold and self._said.get(message):
-            yield [" " * INDENT, (f"the same message as {self._said[message]}", "red")]
+            self._printed[message] = result.test_file
+            yield from block(describe.cause(result), INDENT, "red" if result.failed else "dim")
+        elif result.failed and not defer and self._printed.get(message):
+            yield [" " * INDENT, (f"the same message as {self._printed[message]}", "red")]
         yield from results.details(spec)
-        if result.failed and not hold and (result.judged or not result.checks):
+        if result.failed and not defer and (result.judged or not result.checks):
             yield from self._tail(result)
         self._tails.pop(result.slug, None)
 
-    def _release(self, message: str) -> Iterator[Line]:
-        self._said[message] = ""
+    def _print_deferred(self, message: str) -> Iterator[Line]:
+        self._printed[message] = ""
         yield from block(message, INDENT, "red")
-        yield from self._held.pop(message)
+        yield from self._deferred.pop(message)
 
     def _summary(self, summary: Summary) -> Iterator[Line]:
         run = self._run
@@ -194,43 +197,48 @@ class Narrator:
             ]
             return
         yield from _section("Slowest", self._slowest(summary, specs))
-        yield from _section("Rejudged: review the new proofs", _review(specs), "magenta")
-        yield from _section("Flaky", _flaky(specs), "yellow")
-        yield from _section("Failures", list(self._failures(specs)), "red")
+        ended = [spec.result for spec in specs]
+        rejudged = [
+            _item(r, r.proof_file and f"→ {r.proof_file}") for r in ended if r.trust == "rejudged"
+        ]
+        flaky = [_item(r, f" passed on attempt {r.attempts}") for r in ended if r.flaky]
+        yield from _section("Rejudged: review the new proofs", rejudged, "magenta")
+        yield from _section("Flaky", flaky, "yellow")
+        yield from _section("Failures", list(self._failures(ended)), "red")
         for problem in run.problems:
-            if problem.strip() not in self._said:
+            if problem.strip() not in self._printed:
                 yield from block(problem, 0, *_NOTICES["error"])
         style: Style = "red" if not run.ok else "green" if totals.passed else "yellow"
         yield [
-            (f"{words.verdict(run)}: {words.tally(totals)}", style),
-            f" in {words.duration(run.duration_ms)}",
+            (f"{describe.run_status(run)}: {describe.counts(totals)}", style),
+            f" in {describe.duration(run.duration_ms)}",
         ]
-        yield [words.spending(totals)]
+        yield [describe.usage(totals)]
         if run.folder:
-            yield [("Results: ", "dim"), _nearby(str(run.folder.path))]
+            yield [("Results: ", "dim"), _relative(str(run.folder.path))]
 
-    def _slowest(self, summary: Summary, specs: list[Spec]) -> list[Line]:
+    def _slowest(self, summary: Summary, specs: list[SpecSummary]) -> list[Line]:
         if self._durations == 0 or (self._durations is None and len(summary.top_slow) < 2):
             return []
         # Merged repositories may have had the same absolute paths.
         names = {(s.result.file, s.result.duration_ms): s.result.test_file for s in specs}
         return [
-            [(f"{words.duration(ms):>8}  ", "dim"), names.get((file, ms), file)]
+            [(f"{describe.duration(ms):>8}  ", "dim"), names.get((file, ms), file)]
             for file, ms in ((slow.file, slow.duration_ms) for slow in summary.top_slow)
         ]
 
-    def _failures(self, specs: list[Spec]) -> Iterator[Line]:
+    def _failures(self, ended: list[SpecResult]) -> Iterator[Line]:
         groups: dict[str, list[SpecResult]] = {}
-        for result in (spec.result for spec in specs if spec.result.failed):
+        for result in (result for result in ended if result.failed):
             groups.setdefault((result.error or "").strip(), []).append(result)
         for message, group in groups.items():
-            shown = 10 if message in self._held else len(group)
+            shown = 10 if message in self._deferred else len(group)
             yield from map(results.title, group[:shown])
             if len(group) > shown:
                 yield [" " * INDENT, f"and {len(group) - shown:,} more"]
-            if message in self._held:
-                yield from self._release(message)
-            elif len(group) == 1 and self._said.get(message):
+            if message in self._deferred:
+                yield from self._print_deferred(message)
+            elif len(group) == 1 and self._printed.get(message):
                 yield [" " * INDENT, one_line(message.partition("\n")[0], 160)]
 
 
@@ -245,23 +253,11 @@ def _section(heading: str, lines: list[Line], style: Style = "bold") -> list[Lin
     return [[(heading, style)], *lines, []] if lines else []
 
 
-def _review(specs: list[Spec]) -> list[Line]:
-    return [
-        [f"  {r.test_file}", (f" → {r.proof_file}" if r.proof_file else "", "dim")]
-        for r in (spec.result for spec in specs)
-        if r.trust == "rejudged"
-    ]
+def _item(result: SpecResult, detail: str | None) -> Line:
+    return [f"  {result.test_file}", (f" {detail}" if detail else "", "dim")]
 
 
-def _flaky(specs: list[Spec]) -> list[Line]:
-    return [
-        [f"  {r.test_file}", (f"  passed on attempt {r.attempts}", "dim")]
-        for r in (spec.result for spec in specs)
-        if r.flaky
-    ]
-
-
-def _nearby(path: str) -> str:
+def _relative(path: str) -> str:
     try:
         return path.removeprefix(os.path.join(os.getcwd(), ""))
     except OSError:
