@@ -1,9 +1,12 @@
 """Keeps the machine's credentials out of every test, and offers the real engine."""
 
+import inspect
 import os
 import tempfile
+from functools import partial
 
 import pytest
+from anyio.from_thread import start_blocking_portal
 
 pytest.register_assert_rewrite("support")
 
@@ -13,6 +16,18 @@ from support.model import scripted_model  # noqa: E402
 from support.project import Project  # noqa: E402
 
 _KEPT_OUT = ("ANTHROPIC_", "CLAUDE_", "OPENAI_", "CODEX_", "GITHUB_", "XDG_")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_pyfunc_call(pyfuncitem):
+    """Runs `async def` tests on a thread of their own: Playwright leaves a loop on the main one."""
+    test = pyfuncitem.obj
+    if not inspect.iscoroutinefunction(test):
+        return None
+    fixtures = {name: pyfuncitem.funcargs[name] for name in inspect.signature(test).parameters}
+    with start_blocking_portal() as portal:
+        portal.call(partial(test, **fixtures))
+    return True
 
 
 @pytest.fixture(scope="session", autouse=True)

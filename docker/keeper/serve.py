@@ -1,7 +1,7 @@
 """The keeper: it prepares and inspects workspaces from a container that no agent can reach.
 
-Requests and replies are a line of JSON followed by `size` bytes. When the runner's end of stdin
-closes, for whatever reason, the keeper ends.
+Requests and replies are a line of JSON followed by `size` bytes; an empty line is a sign of life.
+When the runner's end of stdin closes, for whatever reason, the keeper ends.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import json
 import os
 import sys
 import threading
+import time
 from typing import Any
 
 from views import Views
@@ -17,6 +18,16 @@ from views import Views
 
 def main() -> None:
     views, writing = Views(), threading.Lock()
+
+    def write(line: bytes) -> None:
+        with writing:
+            sys.stdout.buffer.write(line)
+            sys.stdout.buffer.flush()
+
+    def show_life() -> None:
+        while True:
+            time.sleep(5)
+            write(b"\n")
 
     def answer(request: dict[str, Any]) -> None:
         reply, data = {"id": request["id"]}, b""
@@ -28,10 +39,9 @@ def main() -> None:
                 reply["value"] = value
         except Exception as error:
             reply["error"] = f"{type(error).__name__}: {error}"
-        with writing:
-            sys.stdout.buffer.write(json.dumps(reply).encode() + b"\n" + data)
-            sys.stdout.buffer.flush()
+        write(json.dumps(reply).encode() + b"\n" + data)
 
+    threading.Thread(target=show_life, daemon=True).start()
     for line in sys.stdin.buffer:
         if not line.endswith(b"\n"):
             break

@@ -1,4 +1,4 @@
-"""What every real back end must do, in terms of the seam alone.
+"""What every real back end must do, in terms of the sandbox protocol alone.
 
 A test class inherits `SandboxContract` and provides a class-scoped fixture `place`. Starting a
 sandbox is the slow part, so tests that cannot disturb each other share one.
@@ -12,9 +12,10 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
 
+import anyio
 import pytest
 
-from mdtest.errors import SandboxError, ServiceError, StoppedError
+from mdtest.errors import SandboxError, ServiceError
 from mdtest.sandbox.protocol import HOME, Command, Exit, File, Step, Tool
 from mdtest.specs.globs import Globs
 from mdtest.specs.settings import Service
@@ -59,7 +60,8 @@ def start(place, workdir, files=FILES, **settings):
 
 
 def steps(sandbox, *commands, timeout=60, env=None):
-    return list(sandbox.session(commands, env or {}, timeout))
+    with sandbox.session(commands, env or {}, timeout) as session:
+        return list(session)
 
 
 def changes_by(sandbox, command):
@@ -123,12 +125,18 @@ class SandboxContract:
     def test_a_command_that_kills_itself_has_the_shells_code_for_that(self, box):
         assert run(box, "kill -KILL $$").exit == Exit("exited", 137)
 
-    def test_output_arrives_while_the_command_runs(self, box):
-        seen = bytearray()
-        command = Command(("bash", "-c", "echo now; sleep 999"), 60, enough=lambda: bool(seen))
+    def test_output_arrives_while_the_command_runs_and_cancelling_kills_it(self, box):
+        hang, is_alive = sleeper()
+        command, seen = Command(("bash", "-c", f"echo now; {hang}"), 60), bytearray()
 
-        assert box.run(command, lambda stream, data: seen.extend(data)) == Exit("stopped")
+        async def until_it_prints():
+            with anyio.CancelScope() as scope:
+                await box.target.run(command, lambda _, data: (seen.extend(data), scope.cancel()))
+            return scope.cancelled_caught
+
+        assert box.portal.call(until_it_prints)
         assert seen.startswith(b"now")
+        assert not is_alive(box)
 
     def test_binary_output_of_megabytes_arrives_whole(self, box):
         ran = run(box, "head -c 5000000 /dev/urandom | tee /tmp/noise; sha256sum </tmp/noise >&2")
@@ -220,7 +228,7 @@ class SandboxContract:
         assert done[0].output.startswith(b"\x1e" + b"0" * 32 + b" 0 0\n")
 
     def test_a_step_starts_only_when_it_is_asked_for_and_the_wait_costs_no_time(self, box):
-        with closing(box.session(["true", "touch /tmp/asked"], {}, 3)) as session:
+        with box.session(["true", "touch /tmp/asked"], {}, 3) as session:
             next(session)
             sh(box, "sleep 3.1; [ ! -e /tmp/asked ]")
 
@@ -228,7 +236,7 @@ class SandboxContract:
 
     def test_closing_a_session_ends_its_jobs(self, box):
         hang, is_alive = sleeper()
-        with closing(box.session([f"{hang} &", "sleep 999"], {}, 60)) as session:
+        with box.session([f"{hang} &", "sleep 999"], {}, 60) as session:
             next(session)
             wait_until(lambda: is_alive(box))
 
@@ -451,22 +459,44 @@ class SandboxContract:
         assert sh(empty, "pwd; find . ~ -mindepth 1; touch x") == f"{fresh.workdir}\n"
         assert not (fresh.workdir / "made").exists()
 
-    def test_a_stop_ends_whatever_waits_and_closing_leaves_nothing(self, fresh, place):
+    def test_cancelling_ends_whatever_waits_and_the_run_leaves_nothing(self, fresh, place):
         service = Service(image=fresh.image, command="sleep 999")
-        sandbox = fresh.open(services={"idle": service})
-        assert place.leftovers(fresh.workdir)
+        never = service.model_copy(update={"ready": "false"})
+        backend = fresh.backend.target
 
-        with ThreadPoolExecutor(3) as pool:
-            command = pool.submit(run, sandbox, "touch one; sleep 999")
-            session = pool.submit(steps, sandbox, "touch two; sleep 999")
-            never = {"slow": service.model_copy(update={"ready": "false"})}
-            opening = pool.submit(fresh.open, services=never)
-            wait_until(lambda: len(sandbox.find(Globs.of(("/one", "/two")))) == 2)
-            fresh.stop.set()
+        async def wait_for_a_service():
+            async with backend.open(fresh.request(services={"slow": never})):
+                raise AssertionError("it cannot be ready")
 
-        assert command.result().exit == Exit("stopped")
-        assert isinstance(session.exception(), StoppedError)
-        assert isinstance(opening.exception(), StoppedError)
-        sandbox.close()
+        async def wait_for_a_step(sandbox):
+            async with sandbox.session(["touch two; sleep 999"], {}, 999) as session:
+                await anext(session)
+
+        async def cancel_them_all():
+            async with anyio.create_task_group() as tasks:
+                tasks.start_soon(wait_for_a_service)
+                async with backend.open(fresh.request(services={"idle": service})) as sandbox:
+                    command = Command(("bash", "-c", "touch one; sleep 999"), 999)
+                    tasks.start_soon(sandbox.run, command, print)
+                    tasks.start_soon(wait_for_a_step, sandbox)
+                    while len(await sandbox.find(Globs.of(("/one", "/two")))) < 2:
+                        await anyio.sleep(0.05)
+                    during = await anyio.to_thread.run_sync(place.leftovers, fresh.workdir)
+                    tasks.cancel_scope.cancel()
+                    await anyio.sleep_forever()
+            return during
+
+        during = fresh.portal.call(cancel_them_all)
+
+        assert len(place.leftovers(fresh.workdir)) < len(during)
+        assert sh(fresh.open(), "echo usable") == "usable\n"
         fresh.close()
         assert place.leftovers(fresh.workdir) == []
+
+    def test_what_a_block_raises_comes_out_unchanged(self, shared):
+        async def fail():
+            async with shared.backend.open(shared.request()):
+                raise KeyError("mine")
+
+        with pytest.raises(KeyError, match="mine"):
+            shared.portal.call(fail)

@@ -1,11 +1,14 @@
-"""Using a real back end through the seam, with no flow around it."""
+"""Using a real back end through the sandbox protocol, from blocking tests."""
 
 import contextlib
 import functools
+import inspect
 import json
-import threading
 import uuid
 from dataclasses import dataclass
+
+import anyio
+from anyio.from_thread import start_blocking_portal
 
 from mdtest.sandbox.protocol import Command, Context, Exit, Request
 from mdtest.specs.project import load_project
@@ -34,8 +37,30 @@ def sh(sandbox, command, **options):
     return ran.out.decode()
 
 
+class Blocking:
+    """Calls an object's async methods through a portal. `target` is the object itself."""
+
+    def __init__(self, portal, target, close=None):
+        self.portal, self.target, self.close = portal, target, close
+
+    def __getattr__(self, name):
+        found = getattr(self.target, name)
+        if not inspect.iscoroutinefunction(found):
+            return found
+        return lambda *args, **named: self.portal.call(functools.partial(found, *args, **named))
+
+    @contextlib.contextmanager
+    def session(self, *arguments):
+        with self.portal.wrap_async_context_manager(self.target.session(*arguments)) as steps:
+
+            async def next_step():
+                return await anext(steps, None)
+
+            yield iter(lambda: self.portal.call(next_step), None)
+
+
 class Run(contextlib.ExitStack):
-    """A back end, attached to a project with these files and settings."""
+    """A running back end, for a project with these files and settings."""
 
     def __init__(self, backend, workdir, files=None, *, keep=False, **settings):
         super().__init__()
@@ -43,21 +68,24 @@ class Run(contextlib.ExitStack):
         for name, text in {"mdtest.toml": lines, **(files or {})}.items():
             (workdir / name).parent.mkdir(parents=True, exist_ok=True)
             (workdir / name).write_text(text)
-        self.backend, self.workdir, self.project = backend, workdir, load_project(workdir)
-        self.events, self.stop = [], threading.Event()
-        self.image = settings.get("image")
-        tree = functools.cache(lambda: Tree(self.project))
-        run_id = uuid.uuid4().hex
-        backend.attach(Context(run_id, self.project, tree, self.events.append, self.stop, keep))
-        self.callback(backend.close)
+        self.workdir, self.project = workdir, load_project(workdir)
+        self.events, self.image = [], settings.get("image")
+        self.portal = self.enter_context(start_blocking_portal())
+        self.backend = Blocking(self.portal, backend)
+        scan = functools.cache(lambda: Tree(self.project))
+        tree = functools.partial(anyio.to_thread.run_sync, scan)
+        context = Context(uuid.uuid4().hex, self.project, tree, self.events.append, keep)
+        self.enter_context(self.portal.wrap_async_context_manager(backend.running(context)))
 
     def request(self, **fields):
         return Request(**{"label": "specs-Some_Test", "image": self.image, **fields})
 
     def open(self, **fields):
-        sandbox = self.backend.open(self.request(**fields))
-        self.callback(sandbox.close)
-        return sandbox
+        """A sandbox, which stays open until its `close` or the run's."""
+        block, opening = contextlib.ExitStack(), self.backend.open(self.request(**fields))
+        sandbox = block.enter_context(self.portal.wrap_async_context_manager(opening))
+        self.callback(block.close)
+        return Blocking(self.portal, sandbox, block.close)
 
     @property
     def notices(self):

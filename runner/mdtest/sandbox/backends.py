@@ -1,7 +1,5 @@
 """From the `sandbox` setting to a back end. Each is imported only when it is chosen."""
 
-from contextlib import closing
-
 from mdtest.sandbox.protocol import Backend
 from mdtest.specs.project import Project
 
@@ -16,14 +14,12 @@ def make_backend(name: str) -> Backend:
     return DockerBackend()
 
 
-def sweep(project: Project) -> int:
+async def sweep(project: Project) -> int:
     """Remove kept sandboxes and what dead runs left. Returns how many things went."""
     if project.settings.sandbox == "kubernetes":
         from mdtest.sandbox.kubernetes import backend
 
-        return backend.sweep(project, kept_too=True)
-    from mdtest.sandbox.docker import sweep
-    from mdtest.sandbox.docker.engine import Engine
+        return await backend.sweep(project, kept_too=True)
+    from mdtest.sandbox.docker.sweep import clean
 
-    with closing(Engine()) as engine:
-        return sweep.sweep(engine, kept_by=project.workdir)
+    return await clean(project.workdir)

@@ -1,21 +1,21 @@
-"""A two-way connection to one process in a container: all that a back end must provide."""
+"""A two-way connection to one process in a container."""
 
 from typing import Protocol
 
 from mdtest.sandbox.protocol import Stream
 
-POLL_SECONDS = 0.1
-
 
 class Channel(Protocol):
-    """One thread may send while another receives."""
+    """One task may send while another receives. Both raise EOFError once the connection ends."""
 
-    def send(self, data: bytes) -> None:
-        """Write to the process's stdin. Raises EOFError once the connection is lost."""
+    async def send(self, data: bytes) -> None:
+        """Write to the process's stdin. If cancelled, a part may have been written."""
         ...
 
-    def receive(self) -> tuple[Stream, bytes] | None:
-        """Some output, or None after POLL_SECONDS without any. Raises EOFError at the end."""
+    async def receive(self) -> tuple[Stream, bytes]:
+        """Wait for some output. If cancelled, none is lost."""
         ...
 
-    def close(self) -> None: ...
+    def close(self) -> None:
+        """Close stdin and wake whoever waits. It never blocks, and may be called twice."""
+        ...

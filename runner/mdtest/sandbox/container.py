@@ -1,21 +1,26 @@
 """What every real back end shares: a sandbox made of a shell inside and a keeper outside."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Mapping, Sequence
-from contextlib import closing
+from collections.abc import AsyncGenerator, Mapping, Sequence
+from contextlib import aclosing
 
 from mdtest.sandbox.keeper import Keeper
 from mdtest.sandbox.protocol import Change, Command, Context, Exit, File, OnOutput, Step
 from mdtest.sandbox.shell import Shell
+from mdtest.sandbox.tasks import blocking
 from mdtest.specs.globs import Globs
 from mdtest.specs.tree import CACHES
 
+READY_SECONDS = 60
+"""How long a service may take to become ready."""
+LOG_BYTES = 256 * 1024
+"""How much of a service's output is kept."""
 _DIFFED_FILES = 500
 _DIFF_CHARACTERS = 1024**2
 
 
 class ContainerSandbox(ABC):
-    """A back end adds `service_logs`, `keep_as_base`, `close` and `raise_if_lost`."""
+    """A back end adds `service_logs`, `keep_as_base` and `raise_if_lost`."""
 
     def __init__(
         self, context: Context, shell: Shell, keeper: Keeper, view: str, *, layered: bool
@@ -23,53 +28,62 @@ class ContainerSandbox(ABC):
         self._context, self._shell, self._keeper, self._view = context, shell, keeper, view
         self._layered = layered
 
-    def run(self, command: Command, on_output: OnOutput) -> Exit:
-        ended = self._shell.run(command, on_output)
-        self.raise_if_lost(ended.code)
+    async def run(self, command: Command, on_output: OnOutput) -> Exit:
+        ended = await self._shell.run(command, on_output)
+        await self.raise_if_lost(ended.code)
         return ended
 
     def session(
         self, commands: Sequence[str], env: Mapping[str, str], timeout: float
-    ) -> Generator[Step, None, None]:
-        with closing(self._shell.session(commands, env, timeout)) as steps:
-            for step in steps:
-                self.raise_if_lost(step.code)
-                yield step
+    ) -> aclosing[AsyncGenerator[Step]]:
+        async def checked_steps() -> AsyncGenerator[Step]:
+            async with self._shell.session(commands, env, timeout) as steps:
+                async for step in steps:
+                    await self.raise_if_lost(step.code)
+                    yield step
 
-    def snapshot(self) -> None:
+        return aclosing(checked_steps())
+
+    async def snapshot(self) -> None:
         # Without layers every file must be read, so it pays to know which folders cannot count.
-        ignored = [] if self._layered else self._context.tree().ignored_folders
-        self._keeper.call(
+        tree = await self._context.tree()
+        ignored = [] if self._layered else await blocking(lambda: tree.ignored_folders)
+        await self._keeper.call(
             "snapshot", view=self._view, skip_names=sorted(CACHES), skip_paths=ignored
         )
 
-    def changes(self) -> list[Change]:
-        tree = self._context.tree()
-        found = [c for c in self._keeper.call("changes", view=self._view) if not tree.ignores(c[0])]
+    async def changes(self) -> list[Change]:
+        tree = await self._context.tree()
+        every = await self._keeper.call("changes", view=self._view)
+        found = every and await blocking(lambda: [c for c in every if not tree.ignores(c[0])])
         if not found:
             return []
         # Changes to the project's own files matter most, so they get their diffs first.
         paths = [path for path, _ in sorted(found, key=lambda c: c[1] == "added")[:_DIFFED_FILES]]
-        texts = self._keeper.call("diffs", view=self._view, paths=paths, budget=_DIFF_CHARACTERS)
+        texts = await self._keeper.call(
+            "diffs", view=self._view, paths=paths, budget=_DIFF_CHARACTERS
+        )
         diffs = dict(zip(paths, texts, strict=True))
         return [Change(path, kind, diffs.get(path, "")) for path, kind in found]
 
-    def written(self, name: str, limit: int) -> File:
-        return self._read("written", name, limit)
+    async def written(self, name: str, limit: int) -> File:
+        return await self._read("written", name, limit)
 
-    def find(self, globs: Globs) -> list[str]:
+    async def find(self, globs: Globs) -> list[str]:
         patterns = [regex.pattern for regex, include in globs.rules if include]
-        paths = self._keeper.call("find", view=self._view, patterns=patterns)
-        tree = self._context.tree()
+        paths = await self._keeper.call("find", view=self._view, patterns=patterns)
+        tree = await self._context.tree()
         return [path for path in paths if globs.match(path) and not tree.is_mdtests(path)]
 
-    def read(self, path: str, limit: int) -> File:
-        return self._read("workspace", path, limit)
+    async def read(self, path: str, limit: int) -> File:
+        return await self._read("workspace", path, limit)
 
     @abstractmethod
-    def raise_if_lost(self, code: int | None) -> None:
+    async def raise_if_lost(self, code: int | None) -> None:
         """Raises SandboxError if how a command ended may say nothing about the project."""
 
-    def _read(self, where: str, path: str, limit: int) -> File:
-        answer = self._keeper.call("read", view=self._view, where=where, path=path, limit=limit)
+    async def _read(self, where: str, path: str, limit: int) -> File:
+        answer = await self._keeper.call(
+            "read", view=self._view, where=where, path=path, limit=limit
+        )
         return File("file", answer) if isinstance(answer, bytes) else File(answer)

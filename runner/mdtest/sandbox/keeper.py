@@ -1,20 +1,29 @@
-"""The runner's end of the keeper (docker/keeper/), which tends workspaces from outside them."""
+"""The client of the keeper (docker/keeper/), the helper that prepares and inspects workspaces."""
 
 import itertools
 import json
-import threading
-from concurrent.futures import Future
+import logging
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import IO, Any
+
+import anyio
 
 from mdtest.errors import SandboxError
 from mdtest.sandbox import assets
 from mdtest.sandbox.channel import Channel
-from mdtest.sandbox.once import result_of
+from mdtest.sandbox.tasks import Background, Result, blocking
 
+log = logging.getLogger(__name__)
+
+# A helper sends an empty line every few seconds, so a slow call is told from a frozen helper.
+SILENCE_SECONDS = 60.0
+CALL_SECONDS = 1800.0
+_LAST_WORDS_SECONDS = 2
 _MODULES = ("layers", "changes", "views", "serve")
 _CHUNK = 4 * 1024**2
-_LAST_WORDS_SECONDS = 2
-# The keeper's source arrives on stdin, so any image with Python 3.8 or later can run it.
+# The source arrives on stdin, so any image with Python 3.8 or later can run it.
 _BOOT = """
 import json, sys, types
 for name, source in json.loads(sys.stdin.buffer.readline()):
@@ -25,91 +34,109 @@ module.main()
 COMMAND = ("python3", "-I", "-S", "-X", "utf8", "-c", _BOOT)
 
 
-class Keeper:
-    """Calls may come from many threads at once. They raise SandboxError or StoppedError."""
+class Helper:
+    """Calls, from any number of tasks, to a Python process that was started as COMMAND."""
 
-    def __init__(self, channel: Channel, stop: threading.Event) -> None:
-        """`channel` leads to a process started as COMMAND."""
-        self._channel, self._stop = channel, stop
-        self._lock, self._sending = threading.Lock(), threading.Lock()
+    name = "mdtest's helper container"
+    refusal = "the workspace could not be handled ({}); check the engine's free disk space"
+
+    def __init__(
+        self, channel: Channel, tasks: Background, modules: Sequence[tuple[str, str]]
+    ) -> None:
+        """`modules` are names and sources, in the order of their imports. The last has `main`."""
+        self._channel = channel
         self._numbers = itertools.count()
-        self._waiting: dict[int, Future[Any]] = {}
-        self._complaints = b""
-        self.alive = True
-        self._listener = threading.Thread(target=self._listen, daemon=True)
-        self._listener.start()
-        sources = [(name, assets.text(f"keeper/{name}.py")) for name in _MODULES]
-        self._send(json.dumps(sources).encode() + b"\n")
+        self._waiting: dict[int, Result[Any]] = {}
+        # One task writes, so that a cancelled call cannot leave half a request behind.
+        self._outbox, self._unsent = anyio.create_memory_object_stream[bytes](math.inf)
+        self._outbox.send_nowait(json.dumps(modules).encode() + b"\n")
+        self._failure: str | None = None
+        self.stderr = b""
+        """The end of it."""
+        tasks.start(self._write)
+        tasks.start(self._read)
 
-    def call(self, method: str, data: bytes | None = None, /, **arguments: object) -> Any:
-        """Call a method of the keeper's Views."""
-        future: Future[Any] = Future()
-        with self._lock:
-            if not self.alive:
-                raise self._lost()
-            number = next(self._numbers)
-            self._waiting[number] = future
+    @property
+    def alive(self) -> bool:
+        return self._failure is None
+
+    async def call(self, method: str, data: bytes | None = None, /, **arguments: object) -> Any:
+        """Return what the method returns. Raises SandboxError, transient if the helper is lost."""
+        if self._failure:
+            raise SandboxError(self._failure, transient=True)
+        log.debug("calling %s in %s", method, self.name)
+        number = next(self._numbers)
         request = {"id": number, "call": method, "arguments": arguments}
         if data is not None:
             request["size"] = len(data)
-        self._send(json.dumps(request).encode() + b"\n" + (data or b""))
-        return result_of(future, self._stop)
+        self._outbox.send_nowait(json.dumps(request).encode() + b"\n" + (data or b""))
+        result = self._waiting[number] = Result[Any]()
+        with anyio.move_on_after(CALL_SECONDS):
+            return await result.get()
+        raise SandboxError(f"{self.name} did not finish `{method}` in {CALL_SECONDS:g} s")
 
-    def upload(self, archive: IO[bytes], into: str) -> None:
+    def close(self, failure: str | None = None) -> None:
+        """End the helper. Calls that wait, and later ones, raise `failure`."""
+        said = self.stderr.decode(errors="replace").strip()
+        lost = f"lost the connection to {self.name}" + (f": {said}" if said else "")
+        self._failure = self._failure or failure or lost
+        self._outbox.close()
+        self._channel.close()
+        while self._waiting:
+            self._waiting.popitem()[1].fail(SandboxError(self._failure, transient=True))
+
+    async def _write(self) -> None:
+        with self._unsent:
+            try:
+                async for request in self._unsent:
+                    await self._channel.send(request)
+            except EOFError:
+                await anyio.sleep(_LAST_WORDS_SECONDS)  # stderr may yet say why it has gone
+                self.close()
+
+    async def _read(self) -> None:
+        buffer = bytearray()
+        try:
+            with suppress(EOFError, ValueError):
+                while True:
+                    while (end := buffer.find(b"\n")) < 0:
+                        buffer += await self._receive()
+                    reply = json.loads(buffer[:end] or "{}")
+                    del buffer[: end + 1]
+                    while len(buffer) < (size := reply.get("size", 0)):
+                        buffer += await self._receive()
+                    if reply:
+                        self._deliver(reply, bytes(buffer[:size]))
+                    del buffer[:size]
+        finally:
+            self.close()
+
+    async def _receive(self) -> bytes:
+        with anyio.move_on_after(SILENCE_SECONDS):
+            while (received := await self._channel.receive())[0] == "err":
+                self.stderr = (self.stderr + received[1])[-500:]
+            return received[1]
+        self.close(f"{self.name} has not answered for {SILENCE_SECONDS:g} s; check the engine")
+        raise EOFError
+
+    def _deliver(self, reply: Mapping[str, Any], data: bytes) -> None:
+        result = self._waiting.pop(reply["id"])
+        if "error" in reply:
+            result.fail(SandboxError(self.refusal.format(reply["error"])))
+        else:
+            result.set(data if "size" in reply else reply["value"])
+
+
+class Keeper(Helper):
+    """Its calls are the methods of `Views` in docker/keeper/views.py."""
+
+    def __init__(self, channel: Channel, tasks: Background) -> None:
+        super().__init__(channel, tasks, [(m, assets.text(f"keeper/{m}.py")) for m in _MODULES])
+
+    async def upload(self, archive: IO[bytes], into: str) -> None:
         """Unpack a tar archive into a folder below the keeper's /scratch."""
         name, offset = f"upload-{next(self._numbers)}.tar", 0
-        while chunk := archive.read(_CHUNK):
-            self.call("receive", chunk, name=name, offset=offset)
+        while chunk := await blocking(archive.read, _CHUNK):
+            await self.call("receive", chunk, name=name, offset=offset)
             offset += len(chunk)
-        self.call("unpack", name=name, into=into)
-
-    def close(self) -> None:
-        self._channel.close()
-
-    def _send(self, data: bytes) -> None:
-        try:
-            with self._sending:
-                self._channel.send(data)
-        except EOFError:
-            self._listener.join(_LAST_WORDS_SECONDS)  # they say why it has gone
-            self._channel.close()  # the listener then fails every waiting call
-
-    def _listen(self) -> None:
-        buffer, reply = bytearray(), None
-        try:
-            while True:
-                if reply is None and (end := buffer.find(b"\n")) >= 0:
-                    reply = json.loads(buffer[:end])
-                    del buffer[: end + 1]
-                if reply is not None and len(buffer) >= (size := reply.get("size", 0)):
-                    self._deliver(reply, bytes(buffer[:size]))
-                    del buffer[:size]
-                    reply = None
-                elif received := self._channel.receive():
-                    if received[0] == "out":
-                        buffer += received[1]
-                    else:
-                        self._complaints = (self._complaints + received[1])[-500:]
-        except (EOFError, ValueError):
-            pass
-        finally:
-            with self._lock:
-                self.alive = False
-                for future in self._waiting.values():
-                    future.set_exception(self._lost())
-
-    def _deliver(self, reply: dict[str, Any], data: bytes) -> None:
-        with self._lock:
-            future = self._waiting.pop(reply["id"])
-        if "error" in reply:
-            problem = f"the workspace could not be handled ({reply['error']})"
-            future.set_exception(SandboxError(f"{problem}; check the engine's free disk space"))
-        else:
-            future.set_result(data if "size" in reply else reply["value"])
-
-    def _lost(self) -> SandboxError:
-        said = self._complaints.decode(errors="replace").strip()
-        return SandboxError(
-            "lost the connection to mdtest's helper container" + (f": {said}" if said else ""),
-            transient=True,
-        )
+        await self.call("unpack", name=name, into=into)

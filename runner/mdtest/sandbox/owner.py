@@ -2,8 +2,11 @@
 
 import os
 import socket
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
+
+_UNKNOWN = "unknown"
 
 
 def this_process() -> str:
@@ -11,10 +14,13 @@ def this_process() -> str:
 
 
 def lives(process: str) -> bool | None:
-    """Whether what `this_process` described still runs; None if it is on another machine."""
+    """Whether what `this_process` described still runs; None if that cannot be told from here."""
     machine, _, rest = process.partition(" ")
     pid, _, birth = rest.partition(" ")
-    return _birth(int(pid)) == birth if machine == _machine() and pid.isdecimal() else None
+    if machine != _machine() or not pid.isdecimal():
+        return None
+    now = _birth(int(pid))
+    return None if now == _UNKNOWN != birth else now == birth
 
 
 @cache
@@ -30,10 +36,11 @@ def _machine() -> str:
 def _birth(pid: int) -> str | None:
     """What tells a process from a later one with its id; None if there is none."""
     try:
-        os.kill(pid, 0)
+        with suppress(PermissionError):  # it runs as another user
+            os.kill(pid, 0)
         fields = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()
     except ProcessLookupError:
         return None
     except OSError:
-        return "unknown"
+        return _UNKNOWN  # there is no /proc, or it hides other users
     return None if fields[0] == "Z" else fields[19]

@@ -2,12 +2,12 @@
 
 import os
 import re
-import threading
-import time
-from collections.abc import Callable, Generator, Mapping, Sequence
-from contextlib import closing, suppress
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping, Sequence
+from contextlib import aclosing, asynccontextmanager, closing, suppress
 
-from mdtest.errors import SandboxError, StoppedError
+import anyio
+
+from mdtest.errors import SandboxError
 from mdtest.sandbox import assets
 from mdtest.sandbox.channel import Channel
 from mdtest.sandbox.protocol import AGENT_FOLDER, Command, Exit, OnOutput, Step, Stream
@@ -25,107 +25,109 @@ _MARK = b"\x1e"
 class Shell:
     def __init__(
         self,
-        connect: Callable[[], Channel],
-        lost: Callable[[], SandboxError],
+        connect: Callable[[], Awaitable[Channel]],
+        lost: Callable[[], Awaitable[SandboxError]],
         workdir: str,
-        stop: threading.Event,
         agent_folders: Sequence[str] = (AGENT_FOLDER,),
     ) -> None:
         """`connect` starts COMMAND in the container; `lost` explains a connection that broke."""
-        self._connect, self._lost, self._workdir, self._stop = connect, lost, workdir, stop
+        self._connect, self._lost, self._workdir = connect, lost, workdir
         self._agent_path = ":".join(f"{folder}/bin" for folder in agent_folders)
 
-    def run(self, command: Command, on_output: OnOutput) -> Exit:
-        with closing(self._stream(command, [])) as stream:
-            for item in stream:
-                if isinstance(item, Exit):
-                    return item
-                on_output(*item)
-        raise AssertionError("a stream ends with its exit")
+    async def run(self, command: Command, on_output: OnOutput) -> Exit:
+        async with self._launch(command) as process:
+            with anyio.move_on_after(command.timeout):
+                await process.follow(on_output)
+            await process.stop(on_output)
+            return process.exit
 
     def session(
         self, commands: Sequence[str], env: Mapping[str, str], timeout: float
-    ) -> Generator[Step, None, None]:
+    ) -> aclosing[AsyncGenerator[Step]]:
+        return aclosing(self._steps(commands, env, timeout))
+
+    async def _steps(
+        self, commands: Sequence[str], env: Mapping[str, str], timeout: float
+    ) -> AsyncGenerator[Step]:
         endings = [_Ending() for _ in commands]
-        finished_at: list[float] = []
-        command = Command(
-            argv=(*BASH, _SESSION, "bash"),
-            timeout=timeout,
-            env=env,
-            stdin=_session_script(commands, endings),
-            # After the last step the shell has a moment for its exit traps.
-            enough=lambda: any(time.monotonic() > at + _GRACE_SECONDS for at in finished_at),
-        )
-        output, ooms, pauses = bytearray(), 0, list[float]()
-        with closing(self._stream(command, pauses)) as stream:
-            for item in stream:
-                if isinstance(item, Exit):
-                    if item.ending == "stopped" and (endings or self._stop.is_set()):
-                        raise StoppedError
-                    if endings:
-                        yield Step(
-                            "timeout" if item.code is None else "left-shell",
-                            bytes(output),
-                            item.code,
-                            item.out_of_memory,
-                        )
+        script = _session_script(commands, endings)
+        command = Command((*BASH, _SESSION, "bash"), timeout, env, script)
+        async with self._launch(command) as process:
+            unread, ooms = b"", 0
+            for ending in endings:
+                started = anyio.current_time()
+                output = await _step_output(process, ending, unread, timeout)
+                timeout -= anyio.current_time() - started
+                if len(output) > STEP_OUTPUT_LIMIT:
+                    # Whole lines only: half a secret could not be masked.
+                    yield Step("flooded", output[:4096].rpartition(b"\n")[0])
                     return
-                data = item[1]
-                while endings and data:
-                    output += endings[0].feed(data)
-                    if len(output) > STEP_OUTPUT_LIMIT:
-                        # Whole lines only: half a secret could not be masked.
-                        yield Step("flooded", bytes(output[:4096]).rpartition(b"\n")[0])
-                        return
-                    if endings[0].numbers is None:
-                        break
-                    (code, ooms_now), data = endings[0].numbers, endings.pop(0).rest
-                    paused_at = time.monotonic()
-                    yield Step("exited", bytes(output), code, ooms_now > ooms)
-                    pauses.append(time.monotonic() - paused_at)
-                    output, ooms = bytearray(), ooms_now
-                    if not endings:
-                        finished_at.append(time.monotonic())
+                if ending.numbers is None or process.stopped:
+                    ended = process.exit
+                    yield Step(
+                        "timeout" if process.stopped else "left-shell",
+                        output,
+                        ended.code,
+                        ended.out_of_memory,
+                    )
+                    return
+                yield Step("exited", output, ending.numbers[0], ending.numbers[1] > ooms)
+                unread, ooms = ending.rest, ending.numbers[1]
+                await process.channel.send(b"go\n")
+            with anyio.move_on_after(min(timeout, _GRACE_SECONDS)):  # for its exit traps
+                await process.follow(_discard)
 
-    def _stream(
-        self, command: Command, pauses: list[float]
-    ) -> Generator[tuple[Stream, bytes] | Exit, None, None]:
-        """The command's output, then its exit. However it is left, the command is ended.
+    @asynccontextmanager
+    async def _launch(self, command: Command) -> AsyncIterator["_Process"]:
+        """Start a command. However the block is left, the command has been ended."""
+        try:
+            with closing(await self._connect()) as channel:
+                process = _Process(channel, command.leaves_jobs)
+                script = _launch_script(command, self._workdir, self._agent_path, process.secret)
+                try:
+                    await channel.send(b"%d\n%s" % (len(script), script))
+                    yield process
+                finally:
+                    await process.stop(_discard)
+        except EOFError:
+            raise await self._lost() from None
 
-        A number added to `pauses` lets a session go on, and gives it back the seconds it waited.
-        """
-        ending = _Ending()
-        streams: dict[Stream, _Ending] = {"out": ending, "err": _Ending(ending.secret)}
-        awaited = [ending] if command.leaves_jobs else list(streams.values())
-        script = _launch_script(command, self._workdir, self._agent_path, ending.secret)
-        cut: Exit | None = None
-        with closing(self._connect()) as channel:
-            deadline = time.monotonic() + command.timeout
-            try:
-                channel.send(b"%d\n%s" % (len(script), script))
-                while any(each.numbers is None for each in awaited):
-                    if pauses and not cut:
-                        deadline += pauses.pop()
-                        channel.send(b"go\n")
-                    late = time.monotonic() > deadline
-                    if cut and late:
-                        break
-                    if not cut and (late or self._stop.is_set() or command.enough()):
-                        cut = Exit("timeout" if late else "stopped")
-                        deadline = time.monotonic() + _GRACE_SECONDS
-                        channel.send(b"stop\n")
-                    received = channel.receive()
-                    if received and (data := streams[received[0]].feed(received[1])):
-                        yield received[0], data
-            except EOFError:
-                if cut is None:
-                    raise self._lost() from None
-            except GeneratorExit:
-                if ending.numbers is None:
-                    _abandon(channel, ending)
-                raise
-        code, ooms = ending.numbers or (None, 0)
-        yield Exit(cut.ending, None, ooms > 0) if cut else Exit("exited", code, ooms > 0)
+
+class _Process:
+    """A launched command: its output, less the lines that end the streams, and its exit."""
+
+    def __init__(self, channel: Channel, leaves_jobs: bool) -> None:
+        self.channel, self.stopped = channel, False
+        self._out = _Ending()
+        self.secret = self._out.secret
+        self._streams: dict[Stream, _Ending] = {"out": self._out, "err": _Ending(self.secret)}
+        self._awaited = [self._out] if leaves_jobs else list(self._streams.values())
+
+    @property
+    def ended(self) -> bool:
+        return all(each.numbers for each in self._awaited)
+
+    @property
+    def exit(self) -> Exit:
+        code, ooms = self._out.numbers or (None, 0)
+        return Exit("timeout", None, ooms > 0) if self.stopped else Exit("exited", code, ooms > 0)
+
+    async def follow(
+        self, on_output: OnOutput, until: Callable[[], object] = lambda: False
+    ) -> None:
+        """Pass output on until the command has ended, or `until` is true."""
+        while not (self.ended or until()):
+            stream, data = await self.channel.receive()
+            if data := self._streams[stream].feed(data):
+                on_output(stream, data)
+
+    async def stop(self, on_output: OnOutput) -> None:
+        """Kill it if it still runs, and wait a moment for its end, even when cancelled."""
+        if not (self.ended or self.stopped):
+            self.stopped = True
+            with anyio.move_on_after(_GRACE_SECONDS, shield=True), suppress(EOFError):
+                await self.channel.send(b"stop\n")
+                await self.follow(on_output)
 
 
 class _Ending:
@@ -156,13 +158,23 @@ class _Ending:
         return data[:at]
 
 
-def _abandon(channel: Channel, ending: _Ending) -> None:
-    deadline = time.monotonic() + _GRACE_SECONDS
-    with suppress(EOFError):
-        channel.send(b"stop\n")
-        while ending.numbers is None and time.monotonic() < deadline:
-            if (received := channel.receive()) and received[0] == "out":
-                ending.feed(received[1])
+async def _step_output(process: _Process, ending: _Ending, unread: bytes, timeout: float) -> bytes:
+    """Read until the step ends, floods or leaves the shell. After `timeout`, stop the shell."""
+    output = bytearray(ending.feed(unread))
+
+    def collect(stream: Stream, data: bytes) -> None:
+        if len(output) <= STEP_OUTPUT_LIMIT:
+            output.extend(ending.feed(data))
+
+    with anyio.move_on_after(timeout):
+        await process.follow(collect, lambda: ending.numbers or len(output) > STEP_OUTPUT_LIMIT)
+        return bytes(output)
+    await process.stop(collect)
+    return bytes(output)
+
+
+def _discard(stream: Stream, data: bytes) -> None:
+    pass
 
 
 def _quote(text: str) -> str:
