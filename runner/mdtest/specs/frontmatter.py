@@ -1,23 +1,26 @@
-"""Telling front matter from a document's text, and reading it strictly.
+"""Reading and writing front matter, through a strict handler for python-frontmatter.
 
 Every scalar stays the string that was written, so `no` and `1:30` are never reinterpreted.
 """
 
+import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field
 
+import frontmatter
 import yaml
+from frontmatter.default_handlers import YAMLHandler
 
 from mdtest.errors import UsageError
 from mdtest.specs.validate import plain_key
 from mdtest.text import one_line, suggest
 
 _Loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-_BLANK_START = re.compile(r"\A(?:[^\S\n]*\n)+")
-_OPENING = re.compile(r"[^\S\n]{0,3}---[^\S\n]*\n")
-_CLOSING = re.compile(r"^(?:-{3,}|\.\.\.)[^\S\n]*$", re.MULTILINE)
+_BLANK_START = re.compile(r"\A(?:[^\S\n]*+\n)*+")
+_OPENING = re.compile(_BLANK_START.pattern + r"[^\S\n]{0,3}---[^\S\n]*\n")
 _KEY = re.compile(r"""[^\S\n]*["']?([A-Za-z_][\w .-]{0,60}?)["']?[^\S\n]*:""")
+_UNQUOTED = re.compile(r"\w[\w./-]*|sha256:[0-9a-f]{64}")
 _MAX_DEPTH = 20
 _MAX_CHARACTERS = 64 * 1024
 
@@ -33,38 +36,38 @@ class Document:
 
 
 def split(text: str, shown: str, known: Collection[str]) -> Document:
-    """`known` are the keys that mark a block as front matter beyond doubt."""
-    blank = _BLANK_START.match(text)
-    opening = _OPENING.match(text, blank.end() if blank else 0)
-    if opening is None:
-        return _document(text, 0)
-    first_line = text.count("\n", 0, opening.end()) + 1
-    closing = _CLOSING.search(text, opening.end())
-    if closing is None:
-        key = _KEY.match(text, opening.end())
-        if key and plain_key(key[1]) in known:
-            raise UsageError(
-                f"{shown}:{first_line - 1}: the front matter never ends; add a --- line after it"
-            )
-        return _document(text, 0)
-    block = text[opening.end() : closing.start()]
+    """Separate front matter from the body. Raises UsageError, naming the file as `shown`.
+
+    `known` are the keys that mark a block as front matter beyond doubt.
+    """
+    if (opening := _OPENING.match(text)) is None:
+        return Document(*_trimmed(text, text))
+    handler = _StrictHandler(shown, first_line=opening[0].count("\n") + 1)
+    try:
+        # Not `frontmatter.parse`: it strips the body's indent, which stored hashes include.
+        block, body = handler.split(text)
+    except ValueError:
+        if (key := _KEY.match(text, opening.end())) and plain_key(key[1]) in known:
+            raise handler.error(
+                -1, "the front matter never ends; add a --- line after it"
+            ) from None
+        return Document(*_trimmed(text, text))
     if not _is_front_matter(block, known):
-        return _document(text, 0)
-    if len(block) > _MAX_CHARACTERS:
-        raise UsageError(f"{shown}:{first_line}: front matter over 64 KiB; move scripts to files")
-    values, lines = _Reader(shown, first_line).read(block)
-    return _document(text, closing.end(), values, lines)
+        return Document(*_trimmed(text, text))
+    return Document(*_trimmed(text, body), handler.load(block), handler.lines)
 
 
-def _document(
-    text: str,
-    start: int,
-    values: dict[str, object] | None = None,
-    lines: dict[str, int] | None = None,
-) -> Document:
-    body = _BLANK_START.sub("", text[start:])
-    line = text.count("\n", 0, len(text) - len(body)) + 1
-    return Document(body.rstrip(), line, values or {}, lines or {})
+def join(values: Mapping[str, object], body: str) -> str:
+    """A whole file: one line for each value in the given order, a blank line, and the body."""
+    post = frontmatter.Post(body, _StrictHandler())
+    post.metadata.update(values)
+    return frontmatter.dumps(post) + "\n"
+
+
+def _trimmed(text: str, body: str) -> tuple[str, int]:
+    """`body`, which ends `text`, without blank lines around it, and the line that it starts on."""
+    body = _BLANK_START.sub("", body)
+    return body.rstrip(), text.count("\n", 0, len(text) - len(body)) + 1
 
 
 def _is_front_matter(block: str, known: Collection[str]) -> bool:
@@ -85,14 +88,28 @@ def _is_front_matter(block: str, known: Collection[str]) -> bool:
     return any(suggest(plain_key(key), list(known), cutoff=0.8) for key in keys[:20])
 
 
-class _Reader:
-    def __init__(self, shown: str, first_line: int) -> None:
-        self._shown, self._first_line = shown, first_line
-        self._lines: dict[str, int] = {}
+class _StrictHandler(YAMLHandler):
+    """Refuses aliases, tags and duplicate keys, and records the line of each top-level key."""
 
-    def read(self, block: str) -> tuple[dict[str, object], dict[str, int]]:
+    FM_BOUNDARY = re.compile(_OPENING.pattern + r"|(?<=\n)(?:-{3,}|\.\.\.)[^\S\n]*$", re.MULTILINE)
+
+    def __init__(self, shown: str = "", first_line: int = 1) -> None:
+        super().__init__()
+        self._shown, self._first_line = shown, first_line
+        self.lines: dict[str, int] = {}
+
+    def export(self, metadata: dict[str, object], **_: object) -> str:
+        # yaml.dump would quote and wrap by other rules than those of the proofs already stored.
+        return "\n".join(
+            f"{key}: {value if _UNQUOTED.fullmatch(str(value)) else json.dumps(value)}"
+            for key, value in metadata.items()
+        )
+
+    def load(self, fm: str, **_: object) -> dict[str, object]:
+        if len(fm) > _MAX_CHARACTERS:
+            raise self.error(0, "front matter over 64 KiB; move scripts to files")
         # Editors and chat tools put no-break spaces where YAML needs plain ones.
-        block = re.sub("(?m)(?:^|(?<=:))\xa0+", lambda found: " " * len(found[0]), block)
+        block = re.sub("(?m)(?:^|(?<=:))\xa0+", lambda found: " " * len(found[0]), fm)
         values: object = {}
         try:
             events = iter(yaml.parse(block, Loader=_Loader))
@@ -102,26 +119,26 @@ class _Reader:
         except yaml.YAMLError as error:
             mark = getattr(error, "problem_mark", None)
             cause = one_line(getattr(error, "problem", None) or str(error))
-            raise self._error(
+            raise self.error(
                 min(mark.line, block.count("\n") - 1) if mark else 0,
                 f"the front matter is not valid YAML ({cause}); "
                 "indent with spaces, and quote values that hold a colon or start with * or [",
             ) from None
         if not isinstance(values, dict):
-            raise self._error(0, "the front matter is not keys and values; write `key: value`")
-        return values, self._lines
+            raise self.error(0, "the front matter is not keys and values; write `key: value`")
+        return values
 
     def _value(self, event: yaml.Event, events: Iterator[yaml.Event], depth: int) -> object:
         line = event.start_mark.line if event.start_mark else 0
         if isinstance(event, yaml.AliasEvent):
-            raise self._error(line, "YAML aliases are not allowed; quote values that start with *")
+            raise self.error(line, "YAML aliases are not allowed; quote values that start with *")
         if isinstance(event, yaml.ScalarEvent):
             if event.tag or event.anchor:
                 # YAML would drop the first word of `! test -e x` or `!vendor/`.
-                raise self._error(line, "YAML tags and anchors are not allowed; quote the value")
+                raise self.error(line, "YAML tags and anchors are not allowed; quote the value")
             return event.value
         if depth > _MAX_DEPTH:
-            raise self._error(line, "the front matter is nested too deeply; flatten it")
+            raise self.error(line, "the front matter is nested too deeply; flatten it")
         if isinstance(event, yaml.SequenceStartEvent):
             items = []
             while not isinstance(item := next(events), yaml.SequenceEndEvent):
@@ -132,13 +149,13 @@ class _Reader:
             key = self._value(item, events, depth + 1)
             line = item.start_mark.line if item.start_mark else line
             if not isinstance(key, str):
-                raise self._error(line, "a key is not plain text; quote values that start with {")
-            if key in table or (depth == 0 and plain_key(key) in self._lines):
-                raise self._error(line, f'duplicate key "{one_line(key, 60)}"; keep one')
+                raise self.error(line, "a key is not plain text; quote values that start with {")
+            if key in table or (depth == 0 and plain_key(key) in self.lines):
+                raise self.error(line, f'duplicate key "{one_line(key, 60)}"; keep one')
             if depth == 0:
-                self._lines[plain_key(key)] = self._first_line + line
+                self.lines[plain_key(key)] = self._first_line + line
             table[key] = self._value(next(events), events, depth + 1)
         return table
 
-    def _error(self, line: int, message: str) -> UsageError:
+    def error(self, line: int, message: str) -> UsageError:
         return UsageError(f"{self._shown}:{self._first_line + line}: {message}")
