@@ -1,14 +1,8 @@
 """Text as people save it, and text made safe to show."""
 
-import codecs
 import re
 
-_BOMS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_WIDE_ENCODINGS = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _BINARY = re.compile("[\x00-\x06\x0e-\x19\x1c-\x1f]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # C0 and C1 controls, line separators, bidirectional overrides, and what XML forbids.
@@ -17,29 +11,29 @@ _UNPRINTABLE = re.compile(
 )
 
 
-def _as_windows_1252(error: UnicodeError) -> tuple[str, int]:
-    assert isinstance(error, UnicodeDecodeError)
-    return bytes(error.object[error.start : error.end]).decode("cp1252", "replace"), error.end
-
-
-codecs.register_error("mdtest-cp1252", _as_windows_1252)
-
-
-def decode(data: bytes) -> str:
+def decode(data: bytes, *, controls: bool = False) -> str:
     """Read UTF-8, UTF-16, UTF-32 or Windows-1252 into text with no BOM and LF line ends.
 
-    Raises ValueError for data that is not text.
+    Raises ValueError for binary data: a NUL, or many control characters unless `controls` is set.
     """
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), None)
-    if encoding is None and data.count(0) * 3 > len(data):
-        encoding = "utf-16-be" if data[::2].count(0) > data[1::2].count(0) else "utf-16-le"
-    try:
-        text = data.decode(encoding) if encoding else data.decode("utf-8", "mdtest-cp1252")
-    except UnicodeDecodeError:
-        raise ValueError("not a text file") from None
-    if "\x00" in text or len(_BINARY.findall(text)) * 50 > len(text) + 100:
+    text = data.decode(errors="surrogateescape")
+    if "\0" in text or encodable(text) != text:
+        text = _decode_other(data.removeprefix("\ufeff".encode()))
+    if "\0" in text or (not controls and len(_BINARY.findall(text)) * 50 > len(text) + 100):
         raise ValueError("not a text file")
     return unix_newlines(text.lstrip("\ufeff").removesuffix("\x1a"))
+
+
+def _decode_other(data: bytes) -> str:
+    from charset_normalizer import from_bytes
+
+    # Left to choose freely, it takes a short "Café" for Chinese, and swaps UTF-16's byte order.
+    is_wide = 0 in data or data[:2] in (b"\xff\xfe", b"\xfe\xff")
+    encodings = _WIDE_ENCODINGS if is_wide else ["cp1252"]
+    for match in from_bytes(data, cp_isolation=encodings, threshold=100):
+        if match.bom or not is_wide or len(str(match).encode("latin-1", "ignore")) * 4 > len(data):
+            return str(match)
+    raise ValueError("not a text file")
 
 
 def unix_newlines(text: str) -> str:

@@ -9,8 +9,8 @@ from mdtest.text import decode
 MAX_BYTES = 2**20
 
 
-def read_text(path: str | os.PathLike[str], shown: str) -> str:
-    """Raises UsageError, naming the file as `shown`."""
+def read_text(path: str | os.PathLike[str], shown: str, *, controls: bool = False) -> str:
+    """Raises UsageError, naming the file as `shown`. `controls` is passed to `decode`."""
     try:
         # Without O_NONBLOCK a named pipe would hang here.
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", buffering=0) as file:
@@ -25,7 +25,7 @@ def read_text(path: str | os.PathLike[str], shown: str) -> str:
             f"{shown}:1: cannot be read ({error.strerror}); check the path and its permissions"
         ) from None
     try:
-        return decode(data)
+        return decode(data, controls=controls)
     except ValueError:
         if data.count(0) == 1:
             line = data.count(b"\n", 0, data.index(0)) + 1
