@@ -158,3 +158,11 @@ def test_nothing_counts_as_ignored_that_git_would_see(desk, seed):
     if subprocess.run(["git", "check-ignore", "-q", "sub"]).returncode:
         assert counted == set(seen) & set(files)
     assert counted >= set(seen) & set(files)
+
+
+@pytest.mark.parametrize(
+    ("written", "seconds"), [("1d", 86_400), ("2 days", 172_800), ("1d 12h", 129_600)]
+)
+def test_a_timeout_may_be_given_in_days(desk, written, seconds):
+    desk.settings(f'timeout = "{written}"')
+    assert load_project(desk.path).settings.timeout == seconds

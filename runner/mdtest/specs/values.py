@@ -9,7 +9,7 @@ from pydantic import AfterValidator, BeforeValidator
 from mdtest.specs.globs import Globs
 
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
-_SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600}
+_SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
 _NUMBER = r"(\d{1,12}(?:\.\d+)?)"
 _LONGEST_TIMEOUT = 7 * 24 * 3600
 # Each one multiplies the time that a near miss takes.
