@@ -1,8 +1,8 @@
-"""A spec's checksum: a keyed hash of all that its verdict rests on."""
+"""A spec's checksum: a keyed hash of everything that its verdict depends on."""
 
 import hmac
 import json
-import threading
+import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,8 +21,8 @@ _ABOUT_THE_RUN = {"budget", "exclude", "include", "jobs", "results_dir", "specs"
 
 
 @dataclass(frozen=True)
-class Basis:
-    """A checksum in its parts, as they were at one moment."""
+class Fingerprint:
+    """The parts of a spec's checksum, as they were at one moment."""
 
     spec: Spec
     covered: dict[str, Coverage]
@@ -39,17 +39,17 @@ class Basis:
 
     @property
     def inputs(self) -> tuple[Scan | None, ...]:
-        """All that the spec's own run has no cause to write."""
+        """The scans of the files that running the spec must not change."""
         return self.named, self.rest, self.other_proofs
 
     @property
     def touched_ns(self) -> int:
-        """Its dependencies' proofs aside, which their runs write just before."""
+        """The time of the last change, except to dependencies' proofs, which this run writes."""
         return max(scan.touched_ns for scan in (self.named, self.rest, self.proof) if scan)
 
     @property
     def digest(self) -> str:
-        """Of the parts that there are."""
+        """A hash of the parts, even if the whole project was too big to be one of them."""
         parts = (scan.content if scan else "-" for scan in (*self.inputs, self.proof))
         return hmac.digest(self.context.encode(), ":".join(parts).encode(), "sha256").hex()
 
@@ -59,7 +59,7 @@ class Basis:
 
 
 class Checksums:
-    """Safe to share between threads. With `always`, no project is too big."""
+    """Takes fingerprints, for one thread at a time. With `always`, no project is too big."""
 
     def __init__(
         self, project: Project, tree: Callable[[], Tree], key: bytes, top: set[str], *, always: bool
@@ -67,14 +67,12 @@ class Checksums:
         self._project, self._tree, self._key = project, tree, key
         self._walker, self._scanner = Walker(project), Scanner(project, key, top)
         self._is_small = True if always else None
-        self._lock = threading.Lock()
-        self._looks_begun = 0
         self._newest: dict[bool, tuple[int, Scan]] = {}
-        """The last look at the whole project and its number, with soft isolation and without."""
-        self._shared_from: int | None = None
+        """When the last scan of the whole project began, and the scan, by soft isolation."""
+        self._shared_since_ns: int | None = None
         self._touched_ns: dict[bool, int] = {}
 
-    def take(self, spec: Spec, env: Mapping[str, str], image_id: str) -> Basis:
+    def take(self, spec: Spec, env: Mapping[str, str], image_id: str) -> Fingerprint:
         covered = self._with_dependencies(spec)
         facts = [
             __version__,
@@ -86,41 +84,41 @@ class Checksums:
             image_id,
         ]
         context = hmac.digest(self._key, json.dumps(facts, sort_keys=True).encode(), "sha256")
-        return Basis(
+        return Fingerprint(
             spec=spec,
             covered=covered,
             context=context.hex(),
             named=self._named(spec, covered),
-            rest=self._rest(spec, covered, fresh=False),
+            rest=self._rest(spec, covered, self._shared_since_ns),
             proof=self._scanner.scan(Listing({spec.proof_path})),
             other_proofs=self._other_proofs(spec, covered),
         )
 
-    def retake(self, basis: Basis) -> Basis:
+    def retake(self, fingerprint: Fingerprint, since_ns: int | None = None) -> Fingerprint:
+        """Scan the same files again. A project scan begun after monotonic `since_ns` will do."""
         return replace(
-            basis,
-            named=self._named(basis.spec, basis.covered),
-            rest=self._rest(basis.spec, basis.covered, fresh=True),
-            proof=self._scanner.scan(Listing({basis.spec.proof_path})),
-            other_proofs=self._other_proofs(basis.spec, basis.covered),
+            fingerprint,
+            named=self._named(fingerprint.spec, fingerprint.covered),
+            rest=self._rest(fingerprint.spec, fingerprint.covered, since_ns),
+            proof=self._scanner.scan(Listing({fingerprint.spec.proof_path})),
+            other_proofs=self._other_proofs(fingerprint.spec, fingerprint.covered),
         )
 
     def project_touched_since(self, spec: Spec, moment_ns: int) -> bool:
-        """What can still be told where the project was too big to hash."""
-        with self._lock:
-            if spec.soft not in self._touched_ns:
-                everything = self._walker.everything(self._hidden(spec))
-                self._touched_ns[spec.soft] = self._scanner.last_touched(everything)
-            return self._touched_ns[spec.soft] >= moment_ns
+        """Whether any file changed since then; for a project that was too big to hash."""
+        if spec.soft not in self._touched_ns:
+            everything = self._walker.everything(self._hidden(spec))
+            self._touched_ns[spec.soft] = self._scanner.last_touched(everything)
+        return self._touched_ns[spec.soft] >= moment_ns
 
     @contextmanager
     def sharing(self) -> Iterator[None]:
-        """Meanwhile `take` starts from the newest look at the whole project, not its own."""
-        self._shared_from = self._looks_begun
+        """Within the block, `take` reuses the newest scan of the whole project made in it."""
+        self._shared_since_ns = time.monotonic_ns()
         try:
             yield
         finally:
-            self._shared_from = None
+            self._shared_since_ns = None
 
     def save(self) -> None:
         self._scanner.save()
@@ -149,23 +147,22 @@ class Checksums:
         proofs = {coverage.proof for coverage in covered.values()}
         return self._scanner.scan(Listing(proofs - {spec.proof_path}))
 
-    def _rest(self, spec: Spec, covered: dict[str, Coverage], *, fresh: bool) -> Scan | None:
+    def _rest(self, spec: Spec, covered: dict[str, Coverage], since_ns: int | None) -> Scan | None:
         if all(coverage.inputs for coverage in covered.values()):
             return Scan()
-        hidden, asked = self._hidden(spec), self._looks_begun
-        with self._lock:
-            if self._is_small is None:
-                self._is_small = not self._scanner.is_big(hidden)
-            if not self._is_small and not spec.settings.inputs:
-                return None
-            # A look that began while this call waited for the lock is as good as its own.
-            number, scan = self._newest.get(spec.soft, (0, None))
-            shared_from = None if fresh else self._shared_from
-            if scan is None or number <= (asked if shared_from is None else shared_from):
-                self._looks_begun += 1
-                scan = self._scanner.scan(self._walker.everything(hidden))
-                self._newest[spec.soft] = self._looks_begun, scan
-            return scan
+        hidden = self._hidden(spec)
+        if self._is_small is None:
+            self._is_small = not self._scanner.is_big(hidden)
+        if not self._is_small and not spec.settings.inputs:
+            return None
+        began_ns, scan = self._newest.get(spec.soft, (0, None))
+        if scan is None or since_ns is None or began_ns <= since_ns:
+            began_ns, scan = (
+                time.monotonic_ns(),
+                self._scanner.scan(self._walker.everything(hidden)),
+            )
+            self._newest[spec.soft] = began_ns, scan
+        return scan
 
     def _hidden(self, spec: Spec) -> list[str]:
         return [] if spec.soft else self._tree().hidden

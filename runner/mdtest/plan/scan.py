@@ -1,10 +1,9 @@
-"""Hashing the files that globs cover. A file is read again only if its stamp moved."""
+"""Hashing the files that globs cover. A file is read again only if its stamp changed."""
 
 import hashlib
 import hmac
 import os
 import stat
-import threading
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -26,7 +25,7 @@ class Scan:
     content: str = ""
     """A keyed hash of the files' names, contents and executable bits."""
     stamps: str = ""
-    """Also moves when a file is changed and then changed back."""
+    """Also differs when a file is changed and then changed back."""
     touched_ns: int = field(default=0, compare=False)
     """No file was written, added or removed after this."""
 
@@ -39,13 +38,12 @@ def top_names(project: Project) -> set[str]:
 
 
 class Scanner:
-    """Safe to share between threads. `top` is what `top_names` gave when the run began."""
+    """For one thread at a time. `top` is what `top_names` returned when the run began."""
 
     def __init__(self, project: Project, key: bytes, top: set[str]) -> None:
         self._project, self._key, self._top = project, key, top
         self._root = os.path.join(project.workdir, "")
         self._cache = Cache(ResultsFolder(project.results_dir), "digest")
-        self._lock = threading.Lock()
         self._known: dict[str, Fact] = {}
         self._unsaved: dict[str, Fact] = {}
 
@@ -61,13 +59,12 @@ class Scanner:
         if "" in listing.folders and not self._top <= top_names(self._project):
             touched = time.time_ns()
         content, stamps = hmac.new(self._key, digestmod="sha256"), hashlib.sha256()
-        with self._lock:  # so that specs which start together do not all read the same files
-            self._known |= self._cache.read([path for path in paths if path not in self._known])
-            for path in paths:
-                stamp, digest, changed = self._fact(path)
-                content.update(os.fsencode(f"{path}\0{digest}\0"))
-                stamps.update(stamp.encode())
-                touched = max(touched, changed)
+        self._known |= self._cache.read([path for path in paths if path not in self._known])
+        for path in paths:
+            stamp, digest, changed = self._fact(path)
+            content.update(os.fsencode(f"{path}\0{digest}\0"))
+            stamps.update(stamp.encode())
+            touched = max(touched, changed)
         return Scan(content.hexdigest(), stamps.hexdigest(), touched)
 
     def last_touched(self, listing: Listing) -> int:
@@ -85,14 +82,13 @@ class Scanner:
         return max(times, default=0)
 
     def save(self) -> None:
-        with self._lock:
-            self._cache.write(self._unsaved)
-            self._unsaved = {}
+        self._cache.write(self._unsaved)
+        self._unsaved = {}
 
     def _stat(self, path: str) -> os.stat_result | None:
-        for look in (os.stat, os.lstat):
+        for stat_of in (os.stat, os.lstat):
             try:
-                return look(self._root + path)
+                return stat_of(self._root + path)
             except OSError:
                 continue
         return None
