@@ -5,17 +5,26 @@ __version__ = "0.1.0"
 # Not imported from typing: `mdtest select` and `mdtest --help` count every import.
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from mdtest.api import AsyncSession, Session
     from mdtest.errors import MdtestError, UsageError
     from mdtest.events import SpecResult
-    from mdtest.run.options import Options
-    from mdtest.run.session import Session
+    from mdtest.run.config import Options
 
-__all__ = ["MdtestError", "Options", "Session", "SpecResult", "UsageError", "__version__"]
+__all__ = [
+    "AsyncSession",
+    "MdtestError",
+    "Options",
+    "Session",
+    "SpecResult",
+    "UsageError",
+    "__version__",
+]
 
 _HOMES = {
+    "AsyncSession": "mdtest.api",
     "MdtestError": "mdtest.errors",
-    "Options": "mdtest.run.options",
-    "Session": "mdtest.run.session",
+    "Options": "mdtest.run.config",
+    "Session": "mdtest.api",
     "SpecResult": "mdtest.events",
     "UsageError": "mdtest.errors",
 }

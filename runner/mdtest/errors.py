@@ -52,5 +52,15 @@ class ServiceError(SandboxError):
         """The end of each service's output, by name."""
 
 
+class SetupError(MdtestError):
+    """One of the project's own scripts failed."""
+
+    exit_code = ExitCode.FAILED
+
+    def __init__(self, message: str, script: str, *, timed_out: bool = False) -> None:
+        super().__init__(message)
+        self.script, self.timed_out = script, timed_out
+
+
 class CredentialsError(MdtestError):
     """An agent has no credentials to run with."""

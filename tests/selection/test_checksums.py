@@ -3,10 +3,11 @@ import os
 import shutil
 import time
 
+import anyio
 import pytest
 
 from mdtest.plan import scan
-from mdtest.run.memory import Memory
+from mdtest.plan.tracker import ChecksumTracker
 from mdtest.specs.project import load_project
 from mdtest.specs.spec import load_spec
 from mdtest.specs.tree import Tree
@@ -16,15 +17,17 @@ SPEC = "specs/a.md"
 
 def begin(folder, *, always=True, env=None, image="sha256:1", path=SPEC, **flags):
     project = load_project(folder, flags)
-    memory = Memory(project, lambda: Tree(project), pytest.fail, always=always)
-    return memory, memory.recall(load_spec(project, path), env or {}, lambda: image)
+    tracker = ChecksumTracker(
+        project, lambda: anyio.to_thread.run_sync(Tree, project), pytest.fail, always
+    )
+    return tracker, anyio.run(tracker.status, load_spec(project, path), env or {}, image)
 
 
 def passes(checkout, meanwhile=lambda: None, **options):
-    memory, recall = begin(checkout.path, **options)
+    tracker, status = begin(checkout.path, **options)
     meanwhile()
-    saved = memory.confirm(recall, stored_proof=True)
-    memory.ingest(checkout.log_run(checkout.result(SPEC, checksum=saved)))
+    saved = anyio.run(lambda: tracker.confirm(status, stored_proof=True))
+    anyio.run(tracker.ingest, checkout.log_run(checkout.result(SPEC, checksum=saved)))
     return saved
 
 
@@ -147,17 +150,17 @@ def test_nothing_is_saved_if_an_input_changed_while_earlier_specs_ran(
 ):
     checkout.spec("a", "Works.", inputs=inputs)
     file = checkout.write(name, "one\n")
-    memory, first = begin(checkout.path)
+    tracker, first = begin(checkout.path)
     time.sleep(0.02)
     change(file)
-    recall = memory.recall(first.basis.spec, {}, lambda: "sha256:1")
-    assert memory.confirm(recall, stored_proof=False) is None
+    status = anyio.run(tracker.status, first.fingerprint.spec, {}, "sha256:1")
+    assert anyio.run(lambda: tracker.confirm(status, stored_proof=False)) is None
 
 
 def test_nothing_is_saved_if_someone_else_wrote_the_proof_meanwhile(covered):
-    memory, recall = begin(covered.path)
+    tracker, status = begin(covered.path)
     covered.write("specs/__proofs__/a.md", "never run")
-    assert memory.confirm(recall, stored_proof=False) is None
+    assert anyio.run(lambda: tracker.confirm(status, stored_proof=False)) is None
 
 
 @pytest.mark.parametrize("status", ["failure", "error"])

@@ -6,7 +6,7 @@ import json
 import pytest
 
 import mdtest.cli
-import mdtest.run.flow
+import mdtest.run.spec_runner
 import mdtest.sandbox.backends
 from support.project import Folder, Outcome
 from support.recording import RecordingBackend
@@ -54,6 +54,6 @@ def desk(tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(desk.path)
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     monkeypatch.setattr(mdtest.sandbox.backends, "make_backend", lambda name: desk.backend)
-    hasty = functools.partial(mdtest.run.flow.RetryPolicy, first_delay=0.002)
-    monkeypatch.setattr(mdtest.run.flow, "RetryPolicy", hasty)
+    hasty = functools.partial(mdtest.run.spec_runner.RetryPolicy, first_delay=0.002)
+    monkeypatch.setattr(mdtest.run.spec_runner, "RetryPolicy", hasty)
     return desk

@@ -1,16 +1,20 @@
 """A back end with no engine and no shell: files live in a dict, and every call is recorded.
 
 Its shell knows `cat FILE`, `echo TEXT`, `printenv NAME`, `put FILE TEXT`, `rm FILE`, `true`,
-`false`, `hang` and `lose` (the engine). Its agent is a `Turn`, which speaks as Claude Code would.
+`false`, `hang`, `wait` (until cancelled) and `lose` (the engine).
+Its agent is a `Turn`, which speaks as Claude Code would.
 """
 
 import json
-import threading
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import aclosing, asynccontextmanager
 from dataclasses import dataclass
+from inspect import isawaitable
 
-from mdtest.errors import SandboxError, StoppedError
+import anyio
+
+from mdtest.errors import SandboxError
 from mdtest.sandbox.protocol import Change, Exit, File, Step
 
 
@@ -27,7 +31,8 @@ class Turn:
     exit: Exit | None = None
     """Ends like this, with no result line."""
     raises: Exception | None = None
-    meanwhile: Callable[["RecordingSandbox"], None] | None = None
+    meanwhile: Callable[["RecordingSandbox"], object] | None = None
+    """Called, and awaited if need be, before the agent reports its result."""
 
 
 def passes(*session, **more):
@@ -70,7 +75,6 @@ class RecordingBackend:
         self.closed = False
         self.base = None
         self._turns = defaultdict(list)
-        self._lock = threading.Lock()
 
     def agent(self, spec, *turns):
         """One turn for each agent started on `spec`; the last repeats. The default passes."""
@@ -88,32 +92,35 @@ class RecordingBackend:
         turns = self._turns[spec] or [Turn()]
         return turns.pop(0) if len(turns) > 1 else turns[0]
 
-    def attach(self, context):
+    @asynccontextmanager
+    async def running(self, context):
         self.context, self.closed, self.base = context, False, None
+        yield
+        self.closed = True
 
     def refusal(self, request, settings):
         return None
 
-    def image_id(self, request):
+    async def image_id(self, request):
         return self.image
 
-    def open(self, request):
-        with self._lock:
-            if self.open_errors:
-                raise self.open_errors.pop(0)
-            self.sandboxes.append(RecordingSandbox(self, request))
-            self.most_open = max(self.most_open, sum(not s.closed for s in self.sandboxes))
-            return self.sandboxes[-1]
-
-    def close(self):
-        self.closed = True
+    @asynccontextmanager
+    async def open(self, request):
+        tree = await self.context.tree()
+        if self.open_errors:
+            raise self.open_errors.pop(0)
+        self.sandboxes.append(sandbox := RecordingSandbox(self, request, tree))
+        self.most_open = max(self.most_open, sum(not s.closed for s in self.sandboxes))
+        try:
+            yield sandbox
+        finally:
+            sandbox.closed = True
 
 
 class RecordingSandbox:
-    def __init__(self, backend, request):
+    def __init__(self, backend, request, tree):
         self.backend, self.request, self.closed = backend, request, False
-        self.stop = backend.context.stop
-        self._tree = tree = backend.context.tree()
+        self._tree = tree
         self._marked = None
         self._lost = False
         if request.workspace == "empty":
@@ -124,33 +131,31 @@ class RecordingSandbox:
             paths = (path for path in tree.walk() if (tree.workdir / path).is_file())
             self.files = {path: (tree.workdir / path).read_bytes() for path in paths}
 
-    def run(self, command, on_output):
+    async def run(self, command, on_output):
         env = dict(command.env)
         if "MDTEST_STATUS_FILE" in env:
-            return self._agent(command, env, on_output)
+            return await self._agent(command, env, on_output)
         *_, script, name = command.argv
         lines = [s for s in script.splitlines() if s not in ("set -e", "{ :", "}", "(exit $?)")]
         self._record(name, env, "\n".join(lines))
         for line in lines:
-            step = self._shell(line, env)
+            step = await self._shell(line, env)
             on_output("out", step.output)
             if step.code != 0:
                 return Exit("timeout") if step.code is None else Exit("exited", step.code)
         return Exit("exited", 0)
 
-    def session(self, commands, env, timeout):
+    @asynccontextmanager
+    async def session(self, commands, env, timeout):
         self._record("proof", env, "\n".join(commands))
-        for command in commands:
-            if self.stop.is_set():
-                raise StoppedError
-            yield self._shell(command, env)
+        async with aclosing(await self._shell(line, env) for line in commands) as steps:
+            yield steps
 
-    def snapshot(self):
+    async def snapshot(self):
         self._marked = dict(self.files)
 
-    def changes(self):
-        if self.stop.is_set():
-            raise StoppedError  # as a real one does when the answer is slow to come
+    async def changes(self):
+        await anyio.sleep(0)
         if self._lost:
             raise SandboxError("lost the engine", transient=True)
         before, after = self._marked, self.files
@@ -160,38 +165,35 @@ class RecordingSandbox:
             if before.get(p) != after.get(p) and not self._tree.ignores(p)
         ]
 
-    def written(self, name, limit):
-        return self.read(name, limit)
+    async def written(self, name, limit):
+        return await self.read(name, limit)
 
-    def find(self, globs):
+    async def find(self, globs):
         return sorted(path for path in self.files if globs.match(path))
 
-    def read(self, path, limit):
+    async def read(self, path, limit):
         if path not in self.files:
             return File("missing")
         data = self.files[path]
         return File("file", data) if len(data) <= limit else File("too-large")
 
-    def service_logs(self):
+    async def service_logs(self):
         return dict.fromkeys(self.request.services, b"ready\n")
 
-    def keep_as_base(self):
+    async def keep_as_base(self):
         self.backend.base, self.closed = self.files, True
-
-    def close(self):
-        self.closed = True
 
     def _record(self, kind, env, text, argv=()):
         assert not self.closed
         self.backend.calls.append(Call(kind, env.get("MDTEST_SPEC"), env, text, self, tuple(argv)))
 
-    def _agent(self, command, env, on_output):
+    async def _agent(self, command, env, on_output):
         self._record("agent", env, command.stdin, command.argv)
         turn = self.backend.next_turn(env["MDTEST_SPEC"])
         for name in command.clears:
             self.files.pop(name, None)
         for line in turn.runs:
-            self._shell(line, env)
+            await self._shell(line, env)
         for name, text in ((".test-status.json", turn.status), (".test-proof.md", turn.proof)):
             if text is not None:
                 self.files[name] = text if isinstance(text, bytes) else text.encode()
@@ -199,14 +201,16 @@ class RecordingSandbox:
             data = json.dumps(message).encode() + b"\n"
             for start in range(0, len(data), 7):  # chunks split lines and characters
                 on_output("out", data[start : start + 7])
-        if turn.meanwhile:
-            turn.meanwhile(self)
+            first = message["type"] == "assistant"
+            if first and turn.meanwhile and isawaitable(work := turn.meanwhile(self)):
+                await work
         if turn.raises:
             raise turn.raises
-        return Exit("stopped") if self.stop.is_set() else turn.exit or Exit("exited", 0)
+        return turn.exit or Exit("exited", 0)
 
-    def _shell(self, line, env):
+    async def _shell(self, line, env):
         word, _, rest = line.partition(" ")
+        await anyio.sleep(float("inf") if word == "wait" else 0)
         if word == "hang":
             return Step("timeout")
         if word == "lose":

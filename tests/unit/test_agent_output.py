@@ -6,8 +6,8 @@ import random
 import pytest
 
 from mdtest.agents.registry import agents_of
-from mdtest.agents.stream import JSON_LINE_LIMIT, Lines
 from mdtest.events import Entry
+from mdtest.results.lines import JSON_LINE_LIMIT, Lines
 from mdtest.specs.settings import Settings
 
 AGENTS = agents_of(Settings(agents={"mine": {"command": "x", "protocol": 1}}))
@@ -21,7 +21,7 @@ KEYS += ["api_error_status", "is_error", "command", "changes", "name", "id", "ki
 
 def read(agent, data, sizes):
     entries, reader = [], AGENTS[agent].reader(None)
-    lines = Lines(entries.append, str, lambda text: Entry(kind="text", text=text), reader)
+    lines = Lines(entries.append, str, lambda text: Entry(kind="text", text=text), reader.read)
     start = 0
     while start < len(data):
         lines.feed(data[start : (start := start + sizes())])

@@ -3,14 +3,16 @@
 import asyncio
 import json
 import re
+import signal
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import anyio
 import pytest
 
 import mdtest
-import mdtest.run.session
+import mdtest.api
 from support.project import read_events
 from support.recording import Turn, fails, times_out
 
@@ -78,9 +80,9 @@ def test_a_session_that_ran_no_spec_is_not_green(desk):
 
 
 def test_completing_while_a_spec_runs_stops_it_and_is_not_green(desk):
-    def work(sandbox):
+    async def work(sandbox):
         working.set()
-        sandbox.stop.wait(30)
+        await anyio.sleep(30)
 
     working = threading.Event()
     with open_session(desk) as session, ThreadPoolExecutor(1) as thread:
@@ -93,10 +95,15 @@ def test_completing_while_a_spec_runs_stops_it_and_is_not_green(desk):
 
 
 def test_an_interrupt_that_the_program_swallows_does_not_leave_the_run_green(desk):
+    async def interrupt(sandbox):
+        await anyio.sleep(0.05)
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        await anyio.sleep(30)
+
     with open_session(desk) as session:
         session.run_file(desk.spec("a"))
         with pytest.raises(KeyboardInterrupt):
-            session.run_file(desk.spec("b", Turn(raises=KeyboardInterrupt())))
+            session.run_file(desk.spec("b", Turn(meanwhile=interrupt)))
         assert session.complete() == 3
 
 
@@ -137,7 +144,7 @@ def test_options_are_the_flags_of_the_same_name(desk):
 @pytest.mark.parametrize(("turns", "code", "ran"), [((), 0, 2), ((fails(),), 1, 1)])
 def test_the_loop_in_the_manual_gates_integration_on_unit(desk, monkeypatch, turns, code, ran):
     page = (Path(__file__).parents[2] / "docs" / "api.md").read_text(encoding="utf-8")
-    monkeypatch.setattr(mdtest.run.session, "make_backend", lambda name: desk.backend)
+    monkeypatch.setattr(mdtest.api, "make_backend", lambda name: desk.backend)
     specs = [desk.spec("unit/z", *turns), desk.spec("integration/a")]
     with pytest.raises(SystemExit) as ended:
         exec(re.search(r"(?s)```python\n(.*?)```", page)[1], {})

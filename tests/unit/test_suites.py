@@ -1,7 +1,8 @@
 """Gating, set-up, dependencies, retries, money and artifacts."""
 
-import threading
+import asyncio
 
+import anyio
 import pytest
 
 from mdtest.errors import SandboxError
@@ -53,13 +54,13 @@ def test_durations_sets_how_many_slow_specs_are_listed(desk):
 
 
 def test_specs_run_side_by_side_up_to_the_limit_and_alone_under_soft_isolation(desk):
-    together = threading.Barrier(3, timeout=20)
+    together = asyncio.Barrier(3)
     for number in range(6):
         desk.spec(str(number), passes(meanwhile=lambda sandbox: together.wait()))
     desk.run("-j", 3).expect(0)
     assert desk.backend.most_open == 3
 
-    together, desk.backend.most_open = threading.Barrier(1), 0
+    together, desk.backend.most_open = asyncio.Barrier(1), 0
     desk.run("-j", 3, "--isolation", "soft").expect(0)
     assert desk.backend.most_open == 1
 
@@ -72,8 +73,8 @@ def test_no_sandbox_is_prepared_for_a_spec_that_starts_at_once(desk):
 
 
 def test_a_soft_attempt_never_overlaps_a_strict_one(desk):
-    def count(sandbox):
-        sandbox.stop.wait(0.05)
+    async def count(sandbox):
+        await anyio.sleep(0.05)
         if sandbox.request.workspace == "real":
             company.append(sum(not other.closed for other in desk.backend.sandboxes))
 

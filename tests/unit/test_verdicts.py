@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 
+import anyio
 import pytest
 
 from mdtest.errors import SandboxError
@@ -172,7 +173,7 @@ def test_without_credentials_one_message_says_what_to_do(desk, monkeypatch):
 
 def test_a_401_stops_the_whole_run(desk):
     desk.spec("a", api_error(401))
-    desk.spec("b", passes(meanwhile=lambda sandbox: sandbox.stop.wait(30)))
+    desk.spec("b", passes(meanwhile=lambda sandbox: anyio.sleep(30)))
     desk.spec("c")
     assert desk.run("-j", 2).expect(3).verdicts == {
         "specs/a.md": ("error", "auth"),

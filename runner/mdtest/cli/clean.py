@@ -14,6 +14,8 @@ from mdtest.text import plural
 @project_options
 def command(keep: int | None, workdir: str | None, results_dir: str | None) -> None:
     """Remove this project's kept sandboxes, and all that dead runs left. Live runs are spared."""
+    import anyio
+
     from mdtest.results.folder import ResultsFolder
     from mdtest.sandbox import backends
     from mdtest.store.prune import prune_runs
@@ -23,7 +25,7 @@ def command(keep: int | None, workdir: str | None, results_dir: str | None) -> N
         pruned = prune_runs(ResultsFolder(project.results_dir), keep)
         click.echo(f"Removed {plural(len(pruned), 'run folder')}.")
     try:
-        swept = backends.sweep(project)
+        swept = anyio.run(backends.sweep, project)
     except SandboxError as error:
         if keep is None:
             raise

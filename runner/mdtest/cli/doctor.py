@@ -19,9 +19,11 @@ def command(**given: Any) -> int:
 
     It builds the default image if that is missing, and calls no model.
     """
+    import anyio
+
+    from mdtest.doctor import diagnose
     from mdtest.events import Happening, Progress
     from mdtest.report.console import open_console
-    from mdtest.run.diagnosis import diagnose
     from mdtest.sandbox import backends
 
     try:
@@ -37,7 +39,7 @@ def command(**given: Any) -> int:
                 console(happening)
 
         session = given["prefer_session"]
-        findings = list(diagnose(project, backend, show_progress, prefer_session=session))
+        findings = anyio.run(diagnose, project, backend, show_progress, session)
     for found in findings:
         _say("FAIL" if found.error else "ok" if found.tried else "-", found.topic, found.text)
         codes += [found.error.exit_code] if found.error else []

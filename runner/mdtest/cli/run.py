@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from mdtest.cli.choosing import choose, choosing_options
 from mdtest.cli.common import open_project, project_options
 from mdtest.cli.flags import settings_options, take_settings
 from mdtest.cli.outputs import console_file, output_options, take_outputs
-from mdtest.cli.signals import Signals
 from mdtest.errors import NoSpecsError, UsageError
+from mdtest.text import encodable
 
 if TYPE_CHECKING:
-    from mdtest.events import Notice
+    from mdtest.events import Listener, Notice
     from mdtest.plan.suite import Suite
-    from mdtest.run.suite import Order
+    from mdtest.run.config import RunConfig, RunPlan
+    from mdtest.sandbox.protocol import Backend
     from mdtest.specs.project import Project
     from mdtest.specs.spec import Spec
 
@@ -35,7 +35,11 @@ if TYPE_CHECKING:
     "--category", type=click.Choice(["unit", "integration"], False), help="Only this category."
 )
 @click.option("--changed", is_flag=True, help="Skip specs unchanged since their last success.")
-@choosing_options
+@click.option("--since", metavar="REF", help="Only specs that the changes since REF affect.")
+@click.option("--failed", is_flag=True, help="Only specs that did not pass last time.")
+@click.option("--resume", is_flag=True, help="Finish a run that was killed or stopped.")
+@click.option("--shard", metavar="I/N", help="Only the Ith of N parts of the suite.")
+@click.option("--timings", metavar="REPORT", help="Balance shards by a report's durations.")
 @click.option("--no-gate", is_flag=True, help="Run integration specs even if a unit spec fails.")
 @click.option("-x", "--fail-fast", is_flag=True, help="Start no more specs after a failure.")
 @click.option("--fail-on-flaky", is_flag=True, help="Fail a spec that passes only on a retry.")
@@ -54,39 +58,54 @@ def command(**given: Any) -> int:
 
     A flag beats front matter, which beats the settings file.
     """
+    import anyio
+
     from mdtest.report import github
     from mdtest.report.console import open_console
     from mdtest.results.folder import ResultsFolder
-    from mdtest.run.suite import SuiteSession, list_plan
-
-    order = _order(given)
-    file = console_file(given)
-    results = ResultsFolder(order.project.results_dir)
-    folder = None if given["dry_run"] else results.run(order.run_id)
-    shown = {key: given[key] for key in ("stream", "verbose", "durations")}
-    with open_console(file, folder=folder, **shown) as console:
-        if folder is None:
-            return list_plan(order, console)
-        with Signals() as signals, SuiteSession(order, console) as session:
-            signals.forward(session.interrupt)
-            session.run_all()
-    github.publish(folder, file, os.environ)
-    return session.complete()
-
-
-def _order(given: dict[str, Any]) -> Order:
-    from dataclasses import fields
-
-    from mdtest.events import new_run_id
-    from mdtest.plan.suite import Filters, load_suite
-    from mdtest.run.options import Options
-    from mdtest.run.preflight import default_seed, problems_of
-    from mdtest.run.suite import Order
+    from mdtest.run.config import Options, RunConfig, default_seed
+    from mdtest.run.lifecycle import dry_run
     from mdtest.sandbox import backends
-    from mdtest.text import encodable
 
     project = open_project(given["workdir"], given["results_dir"], take_settings(given))
     backend = backends.make_backend(project.settings.sandbox)
+    options = Options(**{name: given[name] for name in Options.__dataclass_fields__})
+    plan = _plan(project, backend, given)
+    config = RunConfig(
+        project=project, options=options, seed=encodable(given["seed"] or default_seed())
+    )
+    file = console_file(given)
+    folder = None if given["dry_run"] else ResultsFolder(project.results_dir).run(config.run_id)
+    shown = {key: given[key] for key in ("stream", "verbose", "durations")}
+    with open_console(file, folder=folder, **shown) as console:
+        if folder is None:
+            return dry_run(config, plan, console)
+        code = anyio.run(_run, config, plan, backend, console)
+    github.publish(folder, file, os.environ)
+    return code
+
+
+async def _run(config: RunConfig, plan: RunPlan, backend: Backend, console: Listener) -> int:
+    from mdtest.cli.signals import catching_signals
+    from mdtest.report.console.queue import queued
+    from mdtest.run.lifecycle import open_run
+
+    async with (
+        catching_signals() as on_signal,
+        queued(console) as show,
+        open_run(config, backend, plan, [show]) as run,
+    ):
+        on_signal(run.interrupt, run.preparer.skip_teardowns)
+        await run.run_plan()
+    return await run.complete()
+
+
+def _plan(project: Project, backend: Backend, given: dict[str, Any]) -> RunPlan:
+    from mdtest.plan.narrowing import narrow
+    from mdtest.plan.preflight import problems_of
+    from mdtest.plan.suite import Filters, load_suite
+    from mdtest.run.config import RunPlan
+
     suite, problems = load_suite(project, given["paths"])
     if problems := problems + problems_of(project, backend, suite.specs.values()):
         raise UsageError(*problems)
@@ -96,25 +115,18 @@ def _order(given: dict[str, Any]) -> Order:
         listed = _left_out(suite) if given["verbose"] else []
         raise NoSpecsError("\n".join([*listed, str(error)])) from None
     narrowing = {key: given[key] for key in ("since", "failed", "resume", "shard", "timings")}
-    choice = choose(project, suite, matching, **narrowing)
-    specs = suite.ordered(choice.paths)
-    outputs = take_outputs(given)
-    options = Options(**{field.name: given[field.name] for field in fields(Options)})
+    narrowed = narrow(project, suite, matching, **narrowing)
+    specs, outputs = suite.ordered(narrowed.paths), take_outputs(given)
     outputs.check()
-    return Order(
-        project=project,
-        backend=backend,
+    return RunPlan(
         specs=specs,
-        notices=[*_notices(project, suite, specs, given), *choice.notices],
-        run_id=new_run_id(),
-        seed=encodable(given["seed"] or default_seed()),
-        options=options,
-        outputs=outputs,
+        notices=[*_notices(project, suite, specs, given), *narrowed.notices],
+        shard=narrowed.shard,
+        finished=narrowed.finished,
         gate=not given["no_gate"],
         fail_fast=given["fail_fast"],
-        slowest=given["durations"],
-        shard=choice.shard,
-        finished=choice.finished,
+        outputs=outputs,
+        slowest=RunPlan.slowest if given["durations"] is None else given["durations"],
     )
 
 
@@ -127,7 +139,6 @@ def _notices(
 ) -> list[Notice]:
     from mdtest.events import Notice
     from mdtest.plan.checks import orphaned_proofs, run_warnings
-    from mdtest.text import encodable
 
     warnings = list(run_warnings(project, specs))
     if given["dry_run"]:

@@ -2,44 +2,42 @@
 
 import os
 import signal
-import time
-from collections.abc import Callable
-from typing import Self
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from anyio import current_time, open_signal_receiver
 
 from mdtest.errors import ExitCode
+from mdtest.tasks import task_group
 
 # Wrappers such as `timeout` and `uv run` deliver one Ctrl-C twice, in the same instant.
 _SAME_PRESS_SECONDS = 1
 
+Watch = Callable[[Callable[[ExitCode], None], Callable[[], bool]], object]
 
-class Signals:
-    """While it is entered, a signal calls what was given to `forward`, even if that comes later."""
 
-    def __init__(self) -> None:
-        self._stop: Callable[[ExitCode], None] | None = None
-        self._first: tuple[ExitCode, float] | None = None
+@asynccontextmanager
+async def catching_signals() -> AsyncIterator[Watch]:
+    """Hold signals back until the function that it gives is called with `stop` and `hurry`.
 
-    def forward(self, stop: Callable[[ExitCode], None]) -> None:
-        self._stop = stop
-        if self._first:
-            stop(self._first[0])
+    The first signal calls `stop`. Each later Ctrl-C calls `hurry`, and ends the process if that
+    finds nothing to cut short.
+    """
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
+        numbers.append(signal.SIGHUP)
 
-    def __enter__(self) -> Self:
-        numbers = [signal.SIGINT, signal.SIGTERM]
-        if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # as under nohup
-            numbers.append(signal.SIGHUP)
-        self._before = {number: signal.signal(number, self._handle) for number in numbers}
-        return self
+    async def watch(stop: Callable[[ExitCode], None], hurry: Callable[[], bool]) -> None:
+        first = await anext(received)
+        stop(ExitCode.INTERRUPTED if first == signal.SIGINT else ExitCode.TERMINATED)
+        pressed_at = current_time()
+        async for number in received:
+            if number == signal.SIGINT and current_time() > pressed_at + _SAME_PRESS_SECONDS:
+                pressed_at = current_time()
+                if not hurry():
+                    os._exit(ExitCode.INTERRUPTED)  # the containers end with this process
 
-    def __exit__(self, *details: object) -> None:
-        for number, handler in self._before.items():
-            signal.signal(number, handler)
-
-    def _handle(self, number: int, frame: object) -> None:
-        code = ExitCode.INTERRUPTED if number == signal.SIGINT else ExitCode.TERMINATED
-        if self._first is None:
-            self._first = code, time.monotonic()
-            if self._stop:
-                self._stop(code)
-        elif number == signal.SIGINT and time.monotonic() > self._first[1] + _SAME_PRESS_SECONDS:
-            os._exit(code)  # the containers end with this process
+    with open_signal_receiver(*numbers) as received:
+        async with task_group() as tasks:
+            yield lambda stop, hurry: tasks.start_soon(watch, stop, hurry)
+            tasks.cancel_scope.cancel()

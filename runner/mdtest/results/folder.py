@@ -21,6 +21,10 @@ class RunFolder:
     def events_file(self) -> Path:
         return self.path / "events.ndjson"
 
+    @property
+    def debug_log(self) -> Path:
+        return self.path / "debug.log"
+
     def spec(self, slug: str) -> Path:
         return self.path / "specs" / _one_name(slug)
 

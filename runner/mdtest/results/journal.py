@@ -1,95 +1,112 @@
-"""A run's one event stream: stamped, logged as it happens, and passed to the listeners."""
+"""A run's event stream and files: masked, written as they happen, and passed to the listeners."""
 
 import fcntl
+import logging
 import os
 import tempfile
-import threading
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import IO, BinaryIO
 
 from mdtest.events import Happening, Listener, Notice, Output, Progress, Summary, now
 from mdtest.files import append, create, write_file
 from mdtest.results.folder import RunFolder
+from mdtest.secrets import Secrets
 
-
-def masked(listener: Listener, mask: Callable[[str], str]) -> Listener:
-    """A listener that first masks notices and progress, which quote engines and builds."""
-
-    def emit(happening: Happening) -> None:
-        if isinstance(happening, Notice):
-            happening = happening.model_copy(update={"message": mask(happening.message)})
-        elif isinstance(happening, Progress):
-            happening = replace(happening, text=mask(happening.text))
-        listener(happening)
-
-    return emit
+logger = logging.getLogger(__name__)
 
 
 class Journal:
+    """Nothing is written outside `writing`. Events are emitted on the event loop only."""
+
     def __init__(
         self,
-        folder: RunFolder | None,
-        run_id: str,
+        folder: RunFolder,
         seed: str,
+        secrets: Secrets,
         *,
-        reports: Listener,
+        reports: Listener = lambda event: None,
         watchers: Sequence[Listener] = (),
-        reserve: int = 0,
-        on_disk_fault: Callable[[], None] = lambda: None,
     ) -> None:
-        """With no folder nothing is logged. `reserve` bytes are held for the reports."""
-        self._stamp = {"run_id": run_id, "seed": seed}
-        self._reports, self._watchers, self._on_disk_fault = reports, watchers, on_disk_fault
-        self._lock = threading.RLock()
-        self._folder = folder
-        self._log = self._reserve = None
+        self.folder, self.secrets, self.mask = folder, secrets, secrets.mask
+        self._stamp = {"run_id": folder.path.name, "seed": seed}
+        self._reports, self._watchers = reports, watchers
+        self._log: BinaryIO | None = None
+        self._reserve: IO[bytes] | None = None
         self._unwritten = b""
         self._ended = False
         self._said: set[str] = set()
-        self.faulty = False
+        self.has_error = False
         """Whether something went wrong beyond any one spec."""
-        self.disk_failed = False
-        if folder:
-            self._log = create(folder.events_file)
+        self.is_writing = False
+        """False also once the disk has failed."""
+
+    @contextmanager
+    def writing(self, reserve: int, on_disk_error: Callable[[], None]) -> Iterator[None]:
+        """Keep the log in the run's folder. `reserve` bytes are held back for the reports."""
+        with create(self.folder.events_file) as self._log:
+            self.is_writing, self._on_disk_error = True, on_disk_error
             with suppress(OSError):  # the lock tells others a live run from a killed one
                 fcntl.flock(self._log, fcntl.LOCK_EX)
             with suppress(OSError, AttributeError):
-                self._reserve = tempfile.TemporaryFile(dir=folder.path)  # noqa: SIM115
+                self._reserve = tempfile.TemporaryFile(dir=self.folder.path)  # noqa: SIM115
                 os.posix_fallocate(self._reserve.fileno(), 0, reserve)
+            try:
+                yield
+            finally:
+                self.release_reserve()
 
     def emit(self, happening: Happening) -> None:
         """What comes after the summary is only shown, so that the log's reports are final."""
-        with self._lock:
-            if isinstance(happening, Notice):
-                if happening.message in self._said:
-                    return
-                self._said.add(happening.message)
-                self.faulty |= happening.level == "error"
-            fault = None
-            if not isinstance(happening, Output | Progress):
-                happening = happening.model_copy(update={**self._stamp, "timestamp": now()})
-                if not self._ended:
-                    self._ended = isinstance(happening, Summary)
-                    if self._log:
-                        fault = self._write(happening.model_dump_json().encode() + b"\n")
-                    self._reports(happening)
-            for watcher in self._watchers:
-                watcher(happening)
-            if fault:
-                self._disk_fault(fault)
+        if isinstance(happening, Progress):
+            happening = replace(happening, text=self.mask(happening.text))
+        elif isinstance(happening, Notice):
+            if happening.message in self._said:
+                return
+            self._said.add(happening.message)
+            self.has_error |= happening.level == "error"
+            happening = happening.model_copy(update={"message": self.mask(happening.message)})
+        error = None
+        if not isinstance(happening, Output | Progress):
+            happening = happening.model_copy(update={**self._stamp, "timestamp": now()})
+            if not self._ended:
+                self._ended = isinstance(happening, Summary)
+                error = self._log and self._write(self._log, happening.model_dump_json().encode())
+                self._reports(happening)
+        for watcher in self._watchers:
+            watcher(happening)
+        if error:
+            self._disk_failed(error)
+
+    def warn(self, message: str) -> None:
+        self.emit(Notice(level="warning", message=message))
+
+    def error(self, message: str) -> None:
+        self.emit(Notice(level="error", message=message))
+
+    def internal_error(self, error: Exception) -> str:
+        """Put the traceback in the debug log, and return what to tell the user."""
+        logger.debug("%s", self.mask("".join(traceback.format_exception(error))))
+        return self.mask(f"mdtest failed: {error!r}; the traceback is in {self.folder.debug_log}")
+
+    def save(self, path: Path, content: str | bytes) -> None:
+        """Write a file of the run's folder. Text is masked here; bytes must be masked already."""
+        if self.is_writing:
+            with self.saving():
+                write_file(path, self.mask(content) if isinstance(content, str) else content)
 
     @contextmanager
     def saving(self) -> Iterator[None]:
-        """Around a write into the run's folder: a full disk stops the run, not the thread."""
+        """Around a write into the run's folder: a full disk stops the run, and raises nothing."""
         try:
             yield
         except OSError as error:
-            with self._lock:
-                self._disk_fault(error)
+            self._disk_failed(error)
 
-    def insist(self, path: Path, content: str) -> None:
+    def save_from_reserve(self, path: Path, content: str) -> None:
         """Write a small file that matters as much as the log, in the reserve's room if need be."""
         for _ in range(2):
             with self.saving():
@@ -100,33 +117,26 @@ class Journal:
         if self._reserve:
             self._reserve.close()
 
-    def close(self) -> None:
-        self.release_reserve()
-        if self._log:
-            self._log.close()
-
-    def _write(self, line: bytes) -> OSError | None:
-        assert self._log
-        self._unwritten += line
-        fault = None
+    def _write(self, log: BinaryIO, line: bytes) -> OSError | None:
+        self._unwritten += line + b"\n"
+        failure = None
         for _ in range(2):
             try:
-                append(self._log, self._unwritten)
+                append(log, self._unwritten)
             except OSError as error:
-                fault = error
+                failure = error
                 self.release_reserve()
             else:
                 self._unwritten = b""
                 break
-        return fault
+        return failure
 
-    def _disk_fault(self, error: OSError) -> None:
-        if not self.disk_failed and self._folder:
-            self.disk_failed = True
+    def _disk_failed(self, error: OSError) -> None:
+        if self.is_writing:
+            self.is_writing = False
             self.release_reserve()
-            self._on_disk_fault()
-            message = (
-                f"{self._folder.path}: cannot be written ({error.strerror}), so the run stops; "
+            self._on_disk_error()
+            self.error(
+                f"{self.folder.path}: cannot be written ({error.strerror}), so the run stops; "
                 "free some space, or name another --results-dir"
             )
-            self.emit(Notice(level="error", message=message))

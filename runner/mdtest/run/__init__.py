@@ -1,1 +1,1 @@
-"""The session, the scheduler, the one flow of a spec, and the retry policy."""
+"""Running specs: the dispatcher, the attempts of a spec, and the policy that decides them."""

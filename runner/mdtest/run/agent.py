@@ -1,110 +1,139 @@
-"""Running an agent in a sandbox until it is done, and saying what kept it from a verdict."""
+"""Running an agent in a sandbox, and telling whether it ended normally."""
 
-import time
+import math
 from collections.abc import Mapping
 
-from mdtest.agents.base import Agent, Fault, Reader
-from mdtest.agents.stream import Lines
-from mdtest.errors import StoppedError
+from anyio import CancelScope, current_time
+
+from mdtest.agents.base import Agent, Fault, Login, Reader
+from mdtest.agents.registry import agents_of
+from mdtest.errors import CredentialsError
 from mdtest.events import Entry
-from mdtest.run.ending import EndedError, failure, no_verdict
-from mdtest.run.scripts import OUT_OF_MEMORY
-from mdtest.run.state import Run
-from mdtest.run.transcript import Transcript
-from mdtest.run.visit import Visit
-from mdtest.sandbox.protocol import Command, Exit
-from mdtest.specs.spec import Spec
+from mdtest.results.journal import Journal
+from mdtest.results.lines import Lines
+from mdtest.results.transcript import Transcript
+from mdtest.run.config import RunConfig
+from mdtest.run.environment import granted, passed
+from mdtest.run.history import AttemptOutcome, failure, no_verdict
+from mdtest.sandbox.prepare import PreparedSandbox
+from mdtest.sandbox.protocol import Command, Exit, Stream
+from mdtest.sandbox.scripts import OUT_OF_MEMORY
+from mdtest.secrets import SHORTEST_CREDENTIAL
+from mdtest.specs.settings import Settings
 from mdtest.specs.workdir import PROOF_FILE, STATUS_FILE
 from mdtest.text import shorten
 
 LINGER_SECONDS = 3
 
 
+class Logins:
+    """Each agent's credentials, looked up once a run and masked from then on."""
+
+    def __init__(self, config: RunConfig, journal: Journal) -> None:
+        self._config, self._journal = config, journal
+        self._known: dict[str, Login | CredentialsError] = {}
+
+    def of(self, agent: Agent) -> Login:
+        """Raises CredentialsError."""
+        if agent.name not in self._known:
+            try:
+                self._known[agent.name] = self._log_in(agent)
+            except CredentialsError as error:
+                self._known[agent.name] = error
+        if isinstance(login := self._known[agent.name], CredentialsError):
+            raise login
+        return login
+
+    def _log_in(self, agent: Agent) -> Login:
+        config = self._config
+        own = granted(config.project.settings, config.host)
+        login = agent.login(config.host, own, config.options.prefer_session)
+        credentials = passed(agent.credentials, login.variables)
+        self._journal.secrets.add(credentials.values(), SHORTEST_CREDENTIAL)
+        if login.warning:
+            self._journal.warn(login.warning)
+        return login
+
+
 class AgentRun:
-    def __init__(self, run: Run, spec: Spec, agent: Agent, max_cost: float | None) -> None:
-        self._run, self._spec, self._agent, self._max_cost = run, spec, agent, max_cost
-        self.reader: Reader = agent.reader(spec.settings.model)
-        self._exit = Exit("stopped")
-        self._finished_at: float | None = None
-        self._last_words: Entry | None = None
+    """One start of the agent that the settings name."""
 
-    def perform(
-        self, visit: Visit, transcript: Transcript, prompt: str, login: Mapping[str, str]
-    ) -> None:
-        def plain(text: str) -> Entry:
-            self._last_words = Entry(kind="text", text=text)
-            return self._last_words
+    def __init__(self, settings: Settings, transcript: Transcript, max_cost: float | None) -> None:
+        self.agent = agents_of(settings)[settings.agent]
+        self.reader: Reader = self.agent.reader(settings.model)
+        self._settings, self._transcript, self._max_cost = settings, transcript, max_cost
+        self._exit: Exit | None = None
+        self._last_text = ""
 
-        mask, workdir = self._run.secrets.mask, self._run.project.workdir
+    async def run(self, prepared: PreparedSandbox, prompt: str, login: Mapping[str, str]) -> None:
+        """Return once the agent exits, times out, passes `max_cost` or lingers after its result."""
+        transcript, reader = self._transcript, self.reader
+        argv, needs = self.agent.command(self._settings.model, self._max_cost, login)
+        files = {"MDTEST_STATUS_FILE": STATUS_FILE, "MDTEST_PROOF_FILE": PROOF_FILE}
+        paths = {name: f"{prepared.workdir}/{file}" for name, file in files.items()}
+        env = {**needs, **prepared.env, **login, **paths}
+        command = Command(argv, prepared.time_left, env, prompt, clears=tuple(files.values()))
         streams = {
-            "out": Lines(transcript.add, mask, plain, self.reader),
-            "err": Lines(transcript.add, mask, plain),
+            "out": Lines(transcript.add, transcript.mask, self._plain, reader.read),
+            "err": Lines(transcript.add, transcript.mask, self._plain),
         }
-        argv, needs = self._agent.command(self._spec.settings.model, self._max_cost, login)
-        files = {"MDTEST_STATUS_FILE": f"{workdir}/{STATUS_FILE}"}
-        files["MDTEST_PROOF_FILE"] = f"{workdir}/{PROOF_FILE}"
-        command = Command(
-            argv,
-            visit.time_left,
-            {**needs, **visit.env, **login, **files},
-            stdin=prompt,
-            clears=(STATUS_FILE, PROOF_FILE),
-            enough=self._has_had_enough,
-        )
+
+        def on_output(stream: Stream, data: bytes) -> None:
+            streams[stream].feed(data)
+            self._check_cost()
+            if reader.fault and (reader.fault.halts or reader.fault.reason == "budget"):
+                scope.cancel()
+            lingers_at = min(scope.deadline, current_time() + LINGER_SECONDS)
+            scope.deadline = lingers_at if reader.finished else math.inf
+
+        transcript.enter("agent")
         try:
-            self._exit = visit.sandbox.run(command, lambda name, data: streams[name].feed(data))
+            with CancelScope() as scope:
+                self._exit = await prepared.sandbox.run(command, on_output)
         finally:
             for lines in streams.values():
                 lines.end()
-        self._watch_cost()
-        if (fault := self.reader.fault) and fault.halts:
-            self._run.halt.everything("the model API refused the credentials")
-        elif self._exit.ending == "stopped" and self._run.halt.now.is_set():
-            raise StoppedError
-        elif self._exit.ending != "exited" and self.reader.finished:
+        self._check_cost()
+        if reader.finished and not reader.fault and (not self._exit or self._exit.code is None):
             transcript.note("the agent lingered after its result and was stopped")
 
     @property
     def out_of_memory(self) -> bool:
-        return self._exit.out_of_memory
+        return bool(self._exit and self._exit.out_of_memory)
 
-    def timeout(self) -> EndedError | None:
+    def timeout(self) -> AttemptOutcome | None:
+        """The outcome, if the agent was still working at the time limit."""
         reader = self.reader
-        if self._exit.ending != "timeout" or reader.finished or reader.fault:
+        if not self._exit or self._exit.ending != "timeout" or reader.finished or reader.fault:
             return None
         cause = f"; the model API was failing ({reader.trouble})" if reader.trouble else ""
         return failure(
             "timeout",
-            f"the agent was still working after {self._spec.settings.timeout:g} s{cause}; "
+            f"the agent was still working after {self._settings.timeout:g} s{cause}; "
             "raise `timeout`, or split the spec",
         )
 
-    def breakdown(self) -> EndedError | None:
-        """Why the agent did not end normally, so that a success it wrote may be premature."""
-        reader, code = self.reader, self._exit.code
+    def error(self) -> AttemptOutcome | None:
+        """The outcome, if the agent crashed or gave up: a success it wrote may be premature."""
+        reader, code = self.reader, self._exit and self._exit.code
         if fault := reader.fault:
             return no_verdict(fault.reason, fault.message, transient=fault.transient)
         if reader.finished or (code == 0 and not reader.announces_end):
             return None
-        if self._exit.out_of_memory:
+        if self.out_of_memory:
             return no_verdict("sandbox", f"the agent did not finish: {OUT_OF_MEMORY}")
-        said = self._run.secrets.mask(self._last_words.text) if self._last_words else ""
+        said = shorten(self._transcript.mask(self._last_text).strip(), 1000)
         hint = "; is its program in the image, and executable?" if code in (126, 127) else ""
         message = f"the agent ended with exit status {code} before it had finished{hint}"
-        return no_verdict("agent", f"{message}\n{shorten(said.strip(), 1000)}".strip())
+        return no_verdict("agent", f"{message}\n{said}".strip())
 
-    def _has_had_enough(self) -> bool:
-        self._watch_cost()
-        reader = self.reader
-        if reader.fault and (reader.fault.halts or reader.fault.reason == "budget"):
-            return True
-        self._finished_at = (self._finished_at or time.monotonic()) if reader.finished else None
-        return bool(self._finished_at and time.monotonic() > self._finished_at + LINGER_SECONDS)
+    def _plain(self, text: str) -> Entry:
+        self._last_text = text
+        return Entry(kind="text", text=text)
 
-    def _watch_cost(self) -> None:
+    def _check_cost(self) -> None:
         reader = self.reader
         over = self._max_cost is not None and (reader.cost_usd or 0) > self._max_cost
         if over and not reader.finished and not reader.fault:
-            reader.fault = Fault(
-                "budget", "the spec passed its max_cost; raise it, or ask for less"
-            )
+            message = "the spec passed its max_cost; raise it, or ask for less"
+            reader.fault = Fault("budget", message)

@@ -3,8 +3,10 @@
 from collections.abc import Iterable, Mapping
 
 from mdtest.agents.registry import BUILT_IN
+from mdtest.run.config import RunConfig
 from mdtest.secrets import SHORTEST_CREDENTIAL, Secrets
 from mdtest.specs.settings import Settings
+from mdtest.specs.spec import Spec
 
 
 def passed(names: Iterable[str], host: Mapping[str, str]) -> dict[str, str]:
@@ -22,19 +24,13 @@ def declared(settings: Settings, host: Mapping[str, str]) -> dict[str, str]:
 
 
 def sandbox_environment(
-    settings: Settings,
-    host: Mapping[str, str],
-    *,
-    run_id: str,
-    seed: str,
-    spec: str | None = None,
-    attempt: int = 1,
+    config: RunConfig, spec: Spec | None = None, attempt: int = 1
 ) -> dict[str, str]:
     """With no spec, that of `init`."""
-    own = {"MDTEST_RUN_ID": run_id, "MDTEST_SEED": seed}
+    own = {"MDTEST_RUN_ID": config.run_id, "MDTEST_SEED": config.seed}
     if spec is not None:
-        own |= {"MDTEST_SPEC": spec, "MDTEST_ATTEMPT": str(attempt)}
-    return declared(settings, host) | own
+        own |= {"MDTEST_SPEC": spec.path, "MDTEST_ATTEMPT": str(attempt)}
+    return declared((spec or config.project).settings, config.host) | own
 
 
 def secrets_of(settings: Settings, host: Mapping[str, str]) -> Secrets:
@@ -42,7 +38,7 @@ def secrets_of(settings: Settings, host: Mapping[str, str]) -> Secrets:
     own = (name for agent in settings.agents.values() for name in agent.agent_env)
     credentials = (name for agent in BUILT_IN.values() for name in agent.credentials)
     secrets = Secrets()
-    secrets.add(passed((*settings.pass_env, *settings.agent_env, *own), host).values())
+    secrets.add_variables(passed((*settings.pass_env, *settings.agent_env, *own), host))
     secrets.add(passed(credentials, host).values(), SHORTEST_CREDENTIAL)
     return secrets
 

@@ -5,34 +5,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-Setback = Literal["fault", "failure", "proof", "final"]
-"""How an attempt fell short: a passing fault, a failure, a new proof that did not hold, or
-something that no further attempt could change."""
+RetryReason = Literal["transient", "failure", "proof"] | None
+"""Why an attempt may be repeated: a transient error, a failure, or a new proof that did not hold.
+None if no further attempt could change its outcome."""
 
 
-def count_failures(setbacks: Sequence[Setback]) -> int:
+def count_failures(reasons: Sequence[RetryReason]) -> int:
     """Those that cost a retry and make a later pass flaky: not the first proof to fall short."""
-    return setbacks.count("failure") + max(setbacks.count("proof") - 1, 0)
+    return reasons.count("failure") + max(reasons.count("proof") - 1, 0)
 
 
 @dataclass(frozen=True)
 class RetryPolicy:
     seed: str
     failures: int = 0
-    faults: int = 2
+    transient: int = 2
     first_delay: float = 1.0
     longest_delay: float = 30.0
 
-    def delay(self, setbacks: Sequence[Setback]) -> float | None:
-        """Seconds to wait after the last of these setbacks, or None to give up."""
-        last = setbacks[-1]
-        if last == "final":
+    def delay(self, reasons: Sequence[RetryReason]) -> float | None:
+        """Seconds to wait after the last of these attempts, or None to give up."""
+        last = reasons[-1]
+        if last is None:
             return None
-        if last == "fault":
-            return self._backoff(setbacks.count("fault"), self.faults, "fault")
-        if last == "proof" and setbacks.count("proof") == 1:
+        if last == "transient":
+            return self._backoff(reasons.count(last), self.transient, last)
+        if last == "proof" and reasons.count(last) == 1:
             return 0.0  # one fresh attempt, shown the mismatch, costs no retry
-        return self._backoff(count_failures(setbacks), self.failures, "failure")
+        return self._backoff(count_failures(reasons), self.failures, "failure")
 
     def _backoff(self, nth: int, allowed: int, kind: str) -> float | None:
         if nth > allowed:

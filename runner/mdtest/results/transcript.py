@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from mdtest.events import Entry, Output, Phase, PhaseStart
 from mdtest.files import append, create
-from mdtest.run.state import Run
+from mdtest.results.journal import Journal
 from mdtest.text import one_line, shorten
 
 ENTRY_LIMIT = 64 * 1024
@@ -18,18 +18,23 @@ _ENTRY_OVERHEAD = 100
 class Transcript:
     """Past HEAD_LIMIT only the last TAIL_LIMIT of a phase is kept."""
 
-    def __init__(self, run: Run, slug: str, attempt: int) -> None:
-        self._run, self._slug, self._attempt = run, slug, attempt
+    def __init__(self, journal: Journal, slug: str, attempt: int) -> None:
+        self._journal, self._slug, self._attempt = journal, slug, attempt
+        self.mask = journal.mask
         self._began = time.monotonic()
         self._phase: Phase = "sandbox"
         self._file: BinaryIO | None = None
         self._size = self._tail_size = self._left_out = 0
         self._tail: deque[Entry] = deque()
 
+    @property
+    def elapsed_ms(self) -> int:
+        return int((time.monotonic() - self._began) * 1000)
+
     def enter(self, phase: Phase) -> None:
         self._flush_tail()
         self._phase = phase
-        self._run.emit(PhaseStart(slug=self._slug, attempt=self._attempt, phase=phase))
+        self._journal.emit(PhaseStart(slug=self._slug, attempt=self._attempt, phase=phase))
 
     def add(self, entry: Entry) -> None:
         if self._size < HEAD_LIMIT:
@@ -58,22 +63,21 @@ class Transcript:
         self._tail_size = self._left_out = 0
 
     def _keep(self, entry: Entry) -> None:
-        mask = self._run.secrets.mask
         entry = entry.model_copy(
             update={
-                "text": shorten(mask(entry.text), ENTRY_LIMIT),
-                "tool": entry.tool and one_line(mask(entry.tool), 60),
+                "text": shorten(self.mask(entry.text), ENTRY_LIMIT),
+                "tool": entry.tool and one_line(self.mask(entry.tool), 60),
                 "phase": self._phase,
-                "at_ms": int((time.monotonic() - self._began) * 1000),
+                "at_ms": self.elapsed_ms,
             }
         )
         line = entry.model_dump_json().encode() + b"\n"
         self._size += len(line)
-        if not self._run.journal.disk_failed:
-            with self._run.journal.saving():
+        if self._journal.is_writing:
+            with self._journal.saving():
                 if self._file is None:
-                    path = self._run.folder.transcript_file(self._slug, self._attempt)
+                    path = self._journal.folder.transcript_file(self._slug, self._attempt)
                     path.unlink(missing_ok=True)  # `init` starts anew after a lost engine
                     self._file = create(path)
                 append(self._file, line)
-        self._run.emit(Output(self._slug, self._attempt, entry))
+        self._journal.emit(Output(self._slug, self._attempt, entry))

@@ -3,28 +3,26 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from mdtest.agents.stream import Lines
-from mdtest.errors import StoppedError
+from mdtest.errors import SetupError
 from mdtest.events import Entry
-from mdtest.run.state import Run
-from mdtest.run.transcript import Transcript
-from mdtest.sandbox.protocol import Command, Exit, Sandbox
+from mdtest.results.lines import Lines
+from mdtest.results.transcript import Transcript
+from mdtest.sandbox.protocol import Command, Sandbox
 from mdtest.sandbox.shell import BASH
 
 OUT_OF_MEMORY = "a process was killed because the sandbox ran out of memory; raise `memory`"
 _TAIL = 1500
 
 
-def run_script(
-    run: Run,
+async def run_script(
     sandbox: Sandbox,
     transcript: Transcript,
     name: Literal["init", "setup", "teardown"],
     commands: Sequence[str],
     env: Mapping[str, str],
     timeout: float,
-) -> tuple[Exit, str | None]:
-    """Run them in one bash that stops at the first failure; if one fails, also say how."""
+) -> None:
+    """Run them in one bash that stops at the first failure. Raises SetupError."""
     tail = ""
 
     def add(entry: Entry) -> None:
@@ -37,20 +35,19 @@ def run_script(
     # `set -e` alone would let `a && b` fail unnoticed.
     script = "set -e\n" + "".join(f"{{ :\n{each}\n}}\n(exit $?)\n" for each in commands)
     transcript.add(Entry(kind="tool-call", tool=name, text="\n".join(commands)))
-    lines = Lines(add, run.secrets.mask, lambda text: Entry(kind="tool-result", text=text))
+    lines = Lines(add, transcript.mask, lambda text: Entry(kind="tool-result", text=text))
     command = Command((*BASH, script, name), timeout, env, leaves_jobs=True)
     try:
-        ended = sandbox.run(command, lambda stream, data: lines.feed(data))
+        ended = await sandbox.run(command, lambda stream, data: lines.feed(data))
     finally:
         lines.end()
-    if ended.ending == "stopped":
-        raise StoppedError
     if ended.code == 0:
-        return ended, None
+        return
     how = (
         f"was still running after {timeout:g} s; start servers with &, or raise `timeout`"
         if ended.code is None
         else f"failed with exit status {ended.code}"
     )
     how += f"; {OUT_OF_MEMORY}" if ended.out_of_memory else ""
-    return ended, f"`{name}` {how}\n{run.secrets.mask(tail)[-_TAIL:].strip()}".strip()
+    message = f"`{name}` {how}\n{transcript.mask(tail)[-_TAIL:].strip()}".strip()
+    raise SetupError(message, name, timed_out=ended.code is None and name == "setup")

@@ -1,9 +1,7 @@
 """All that is settled before anything runs: the checks, and the plan as an event."""
 
-import os
 import re
 import sys
-import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from mdtest import __version__
@@ -11,17 +9,13 @@ from mdtest.errors import UsageError
 from mdtest.events import Plan, PlannedSpec, Shard
 from mdtest.git import git
 from mdtest.plan.checks import settings_problems, spec_problems
+from mdtest.plan.request import base_request, request_for
 from mdtest.proofs.stored import Stored, load_proof
-from mdtest.run.sandboxes import base_request, request_for
 from mdtest.sandbox.protocol import Backend
 from mdtest.specs.project import Project
 from mdtest.specs.settings import Settings
 from mdtest.specs.spec import Spec
 from mdtest.text import encodable
-
-
-def default_seed() -> str:
-    return os.environ.get("GITHUB_SHA") or str(time.time_ns() // 10**6)
 
 
 def problems_of(project: Project, backend: Backend, specs: Iterable[Spec]) -> list[str]:

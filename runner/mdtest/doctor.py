@@ -2,25 +2,24 @@
 
 import os
 import shlex
-import threading
-from collections.abc import Callable, Iterator
-from contextlib import closing
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from functools import cache
 
 from mdtest.agents.base import Agent
 from mdtest.agents.registry import agents_of
 from mdtest.errors import MdtestError, SandboxError, UsageError
-from mdtest.events import Listener, new_run_id
+from mdtest.events import Listener
+from mdtest.plan.preflight import load_proofs, problems_of
+from mdtest.plan.request import base_request
 from mdtest.plan.suite import load_suite
-from mdtest.results.journal import masked
+from mdtest.results.folder import ResultsFolder
+from mdtest.results.journal import Journal
+from mdtest.run.config import RunConfig
 from mdtest.run.environment import granted, secrets_of
-from mdtest.run.preflight import load_proofs, problems_of
-from mdtest.run.sandboxes import base_request
-from mdtest.sandbox.protocol import Backend, Command, Context
+from mdtest.sandbox.prepare import new_context
+from mdtest.sandbox.protocol import Backend, Command
 from mdtest.sandbox.shell import BASH
 from mdtest.specs.project import Project
-from mdtest.specs.tree import Tree
 from mdtest.text import one_line, plural
 
 
@@ -32,43 +31,47 @@ class Finding:
     tried: bool = True
 
 
-def diagnose(
-    project: Project, backend: Backend, emit: Listener, *, prefer_session: bool
-) -> Iterator[Finding]:
-    stop, secrets = threading.Event(), secrets_of(project.settings, os.environ)
-    tree = cache(lambda: Tree(project))
-    backend.attach(Context(new_run_id(), project, tree, masked(emit, secrets.mask), stop))
+async def diagnose(
+    project: Project, backend: Backend, show: Listener, prefer_session: bool
+) -> list[Finding]:
+    config = RunConfig(project=project)
+    folder = ResultsFolder(project.results_dir).run(config.run_id)
+    journal = Journal(
+        folder, config.seed, secrets_of(project.settings, os.environ), watchers=[show]
+    )
     agent = agents_of(project.settings).get(project.settings.agent)
 
-    def finding(topic: str, check: Callable[[], str]) -> Finding:
+    async def finding(topic: str, check: Callable[[], Awaitable[str]]) -> Finding:
         try:
-            return Finding(topic, secrets.mask(check()))
+            return Finding(topic, journal.mask(await check()))
         except MdtestError as error:
-            return Finding(topic, secrets.mask(str(error)), error)
+            return Finding(topic, journal.mask(str(error)), error)
 
-    yield finding("settings", lambda: _settings(project, backend))
-    checks: dict[str, Callable[[], str]] = {
+    checks: dict[str, Callable[[], Awaitable[str]]] = {
         "engine": backend.describe,
         "image": lambda: _image(project, backend),
         "isolation": lambda: _isolation(project, backend),
     }
     if agent:
         checks["agent"] = lambda: _agent(project, backend, agent)
-    broken = None
-    try:
+    findings, broken = [await finding("settings", lambda: _settings(project, backend))], None
+    async with backend.running(new_context(config.run_id, project, journal.emit)):
         for topic, check in checks.items():
             if broken:
-                yield Finding(topic, f"not checked, because of the {broken}", tried=False)
-                continue
-            yield (found := finding(topic, check))
-            broken = topic if found.error else None
-    finally:
-        backend.close()
+                findings.append(
+                    Finding(topic, f"not checked, because of the {broken}", tried=False)
+                )
+            else:
+                findings.append(await finding(topic, check))
+                broken = topic if findings[-1].error else None
     if agent:
-        yield finding("credentials", lambda: _credentials(project, agent, prefer_session))
+        findings.append(
+            await finding("credentials", lambda: _credentials(project, agent, prefer_session))
+        )
+    return findings
 
 
-def _settings(project: Project, backend: Backend) -> str:
+async def _settings(project: Project, backend: Backend) -> str:
     suite, problems = load_suite(project)
     if problems := problems + problems_of(project, backend, suite.specs.values()):
         raise UsageError(*problems)
@@ -78,28 +81,27 @@ def _settings(project: Project, backend: Backend) -> str:
     return f"{file}, {plural(len(suite.specs), 'spec')}, workdir {project.workdir}{hint}"
 
 
-def _image(project: Project, backend: Backend) -> str:
-    found = backend.image_id(base_request(project.settings, "doctor"))
+async def _image(project: Project, backend: Backend) -> str:
+    found = await backend.image_id(base_request(project.settings, "doctor"))
     return f"{project.settings.image or 'the default'} ({one_line(found, 40)})"
 
 
-def _isolation(project: Project, backend: Backend) -> str:
-    backend.open(base_request(project.settings, "doctor")).close()
+async def _isolation(project: Project, backend: Backend) -> str:
+    async with backend.open(base_request(project.settings, "doctor")):
+        pass
     if project.settings.isolation == "soft":
         return "soft: the real folder, one spec at a time, with no proofs"
-    return f"strict: {backend.method()}"
+    return f"strict: {await backend.method()}"
 
 
-def _agent(project: Project, backend: Backend, agent: Agent) -> str:
+async def _agent(project: Project, backend: Backend, agent: Agent) -> str:
     program = agent.command(None, None, {})[0][0]
     # An adapter of the user's own may not know --version, and would start to work.
     argv = [program, "--version"] if agent.tool else [*BASH, f"type -P {shlex.quote(program)}"]
-    request, output = (
-        replace(base_request(project.settings, "doctor"), needs_tool=True),
-        bytearray(),
-    )
-    with closing(backend.open(request)) as sandbox:
-        ended = sandbox.run(Command(argv, 60), lambda _, data: output.extend(data[:1000]))
+    request = replace(base_request(project.settings, "doctor"), needs_tool=True)
+    output = bytearray()
+    async with backend.open(request) as sandbox:
+        ended = await sandbox.run(Command(argv, 60), lambda _, data: output.extend(data[:1000]))
     said = one_line(output.decode(errors="replace"))
     if ended.code != 0:
         raise SandboxError(
@@ -109,7 +111,7 @@ def _agent(project: Project, backend: Backend, agent: Agent) -> str:
     return f"{agent.name}: {said}"
 
 
-def _credentials(project: Project, agent: Agent, prefer_session: bool) -> str:
+async def _credentials(project: Project, agent: Agent, prefer_session: bool) -> str:
     login = agent.login(os.environ, granted(project.settings, os.environ), prefer_session)
     names = ", ".join(login.variables)
     found = f"{names} (set, but not tried against the API)" if names else "none are passed"

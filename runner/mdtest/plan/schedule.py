@@ -1,4 +1,4 @@
-"""Which spec may start next, and which never will. It holds no thread and does no I/O."""
+"""Which spec may start next, and which never will. It does no I/O."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -32,12 +32,17 @@ class Schedule:
         """For each spec that did not pass: the dependency to blame, else what became of it."""
         self.waiting = len(specs)
 
-    def take(self) -> Spec | None:
-        """The next spec whose turn has come, if there is one now."""
+    @property
+    def has_ready(self) -> bool:
+        """Whether some spec may start now."""
         if not self._ready:
-            return None
-        if self._gate and self._units_left and self._specs[self._ready[0]].category != "unit":
-            return None
+            return False
+        return (
+            not (self._gate and self._units_left) or self._specs[self._ready[0]].category == "unit"
+        )
+
+    def take(self) -> Spec:
+        """The next spec that may start."""
         self.waiting -= 1
         return self._specs[heappop(self._ready)]
 

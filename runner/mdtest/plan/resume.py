@@ -1,6 +1,6 @@
 """Finishing a run that was killed or stopped, without paying again for the specs that it finished.
 
-This finds their results and copies them. Whether one still holds is for `Memory` to say.
+This finds their results and copies them. Whether one still holds is for `ChecksumTracker` to say.
 """
 
 import os
@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from mdtest.errors import UsageError
-from mdtest.events import AttemptEnd, FileEnd, FileStart, Listener, Plan, SpecResult, Summary
+from mdtest.events import AttemptEnd, FileEnd, FileStart, Plan, SpecResult, Summary
 from mdtest.files import replacing
 from mdtest.results.folder import ResultsFolder, RunFolder
-from mdtest.run.options import Options
+from mdtest.results.journal import Journal
 from mdtest.specs.project import Project
 from mdtest.store.liveness import is_live
 from mdtest.store.order import newest_first
@@ -87,21 +87,7 @@ def unknown_to(plan: Plan, project: Project, others: set[str]) -> set[str]:
         return others
 
 
-def may_carry(finished: Finished, options: Options) -> bool:
-    """Whether this run's flags would let the result stand."""
-    result = finished.end.result
-    if result.flaky and options.fail_on_flaky != (result.reason == "flaky"):
-        return False
-    if options.replay_only and result.status == "success" and result.proof_file is None:
-        return False
-    if result.judged:
-        awaits_review = result.reason == "proof" and result.trust == "rejudged"
-        return not (awaits_review and options.update_proofs)
-    # No model was paid for it, and one may now be at hand for a proof that differed.
-    return result.status == "success" and not options.rejudge
-
-
-def carry(finished: Finished, proof_path: str, into: RunFolder, emit: Listener) -> SpecResult:
+def carry(finished: Finished, proof_path: str, journal: Journal) -> SpecResult:
     """Repeat a finished spec in a new run: its files, a proof kept for review, and its events."""
     end, source = finished.end, finished.folder
     files = [*source.spec(end.slug).rglob("*"), source.path / "proofs" / proof_path]
@@ -109,12 +95,12 @@ def carry(finished: Finished, proof_path: str, into: RunFolder, emit: Listener) 
         if file.is_file() and not file.is_symlink():
             with (
                 file.open("rb") as old,
-                replacing(into.path / file.relative_to(source.path)) as new,
+                replacing(journal.folder.path / file.relative_to(source.path)) as new,
             ):
                 shutil.copyfileobj(old, new)
     for step in finished.steps:
-        emit(step)
-    emit(FileEnd.of(end.result, carried_from=end.carried_from or finished.folder.path.name))
+        journal.emit(step)
+    journal.emit(FileEnd.of(end.result, carried_from=end.carried_from or finished.folder.path.name))
     return end.result
 
 

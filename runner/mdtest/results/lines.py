@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Callable
+from typing import Any
 
-from mdtest.agents.base import Reader
 from mdtest.events import Entry
 
 JSON_LINE_LIMIT = 12 * 1024**2
@@ -11,7 +11,7 @@ TEXT_LINE_LIMIT = 256 * 1024
 # What is kept of a longer line is cut well before a secret could be left in half.
 _KEPT = 2048
 
-Plain = Callable[[str], Entry]
+Parse = Callable[[dict[str, Any]], list[Entry] | None]
 
 
 class Lines:
@@ -21,11 +21,11 @@ class Lines:
         self,
         add: Callable[[Entry], None],
         mask: Callable[[str], str],
-        plain: Plain,
-        reader: Reader | None = None,
+        plain: Callable[[str], Entry],
+        parse: Parse | None = None,
     ) -> None:
-        """`plain` makes the entries for lines that `reader` does not recognise."""
-        self._add, self._mask, self._plain, self._reader = add, mask, plain, reader
+        """`plain` makes the entries for lines that `parse` does not recognise."""
+        self._add, self._mask, self._plain, self._parse_json = add, mask, plain, parse
         self._pending = bytearray()
         self._skipping = False
 
@@ -38,7 +38,7 @@ class Lines:
             self._pending += whole
             self.end()
         self._pending += rest
-        is_json = self._reader and self._pending.startswith(b"{")
+        is_json = self._parse_json and self._pending.startswith(b"{")
         if len(self._pending) > (JSON_LINE_LIMIT if is_json else TEXT_LINE_LIMIT):
             head = self._mask(self._pending[:TEXT_LINE_LIMIT].decode(errors="replace"))[:_KEPT]
             self._pending, self._skipping = bytearray(), True
@@ -48,12 +48,12 @@ class Lines:
         """Flush the pending output, even half a line."""
         text = self._pending.decode(errors="replace")
         self._pending = bytearray()
-        if self._reader is None or not (text.startswith("{") or "\n{" in text):
+        if self._parse_json is None or not (text.startswith("{") or "\n{" in text):
             self._text([text])
             return
         plain: list[str] = []
         for line in text.split("\n"):
-            entries = self._parse(self._reader, line) if line.startswith("{") else None
+            entries = self._parse(self._parse_json, line) if line.startswith("{") else None
             if entries is None:
                 plain.append(line)
                 continue
@@ -68,8 +68,8 @@ class Lines:
             self._add(self._plain(text))
 
     @staticmethod
-    def _parse(reader: Reader, line: str) -> list[Entry] | None:
+    def _parse(parse: Parse, line: str) -> list[Entry] | None:
         try:
-            return reader.read(json.loads(line))
+            return parse(json.loads(line))
         except (ValueError, RecursionError):
             return None

@@ -1,0 +1,32 @@
+"""The sandbox that a spec asks a back end for."""
+
+from dataclasses import replace
+
+from mdtest.agents.registry import agents_of
+from mdtest.sandbox.prepare import TEARDOWN_SECONDS
+from mdtest.sandbox.protocol import Request
+from mdtest.specs.settings import Settings
+from mdtest.specs.spec import Spec
+
+# For starting services, moving files and ending commands.
+_SLACK_SECONDS = 300
+
+
+def base_request(settings: Settings, label: str) -> Request:
+    agent = agents_of(settings).get(settings.agent)
+    return Request(
+        label=label,
+        image=settings.image,
+        tool=agent.tool if agent else None,
+        workspace="real" if settings.isolation == "soft" else "private",
+        lifetime=settings.timeout + TEARDOWN_SECONDS + _SLACK_SECONDS,
+    )
+
+
+def request_for(spec: Spec) -> Request:
+    return replace(
+        base_request(spec.settings, spec.slug),
+        workspace="real" if spec.soft else "private",
+        services=spec.settings.services,
+        engine_socket=spec.docker,
+    )

@@ -1,0 +1,65 @@
+"""What a run is asked to do. It is built once, and never changes."""
+
+import os
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from mdtest.errors import UsageError
+from mdtest.events import Notice, Shard, new_run_id
+from mdtest.events.outcome import SLOWEST
+from mdtest.plan.resume import Finished
+from mdtest.report.files import Outputs
+from mdtest.specs.project import Project
+from mdtest.specs.spec import Spec
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Choices that belong to one run and not to the project. Each is a flag of the same name."""
+
+    replay_only: bool = False
+    """Never call a model."""
+    rejudge: bool = False
+    """Judge again even where the stored proof holds."""
+    update_proofs: bool = False
+    """Store proofs, and accept rejudged ones, even with CI=true."""
+    fail_on_flaky: bool = False
+    changed: bool = False
+    """Skip a spec whose checksum is that of its last success."""
+    prefer_session: bool = False
+    """Use the access token of the user's Claude login."""
+    keep_containers: bool = False
+
+    def __post_init__(self) -> None:
+        if self.replay_only and self.rejudge:
+            raise UsageError("--rejudge needs the model and --replay-only forbids it; drop one")
+
+
+def default_seed() -> str:
+    return os.environ.get("GITHUB_SHA") or str(time.time_ns() // 10**6)
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunConfig:
+    project: Project
+    options: Options = Options()
+    run_id: str = field(default_factory=new_run_id)
+    seed: str = field(default_factory=default_seed)
+    host: Mapping[str, str] = field(default_factory=os.environ.copy)
+    """The runner's own environment, as it was at the start."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunPlan:
+    """What the command line settles beforehand. A program picks its specs one by one instead."""
+
+    specs: Sequence[Spec] = ()
+    notices: Sequence[Notice] = ()
+    shard: Shard | None = None
+    finished: Mapping[str, Finished] = field(default_factory=dict)
+    """Results of the run that this one resumes."""
+    gate: bool = True
+    fail_fast: bool = False
+    outputs: Outputs = field(default_factory=Outputs)
+    slowest: int = SLOWEST

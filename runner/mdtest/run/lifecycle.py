@@ -1,0 +1,214 @@
+"""Starting a run and completing it: the one place where its parts are put together."""
+
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from contextlib import ExitStack, asynccontextmanager
+from dataclasses import replace
+from functools import partial
+
+from anyio import CancelScope, Event, Lock, to_thread
+from anyio.abc import TaskGroup, TaskStatus
+
+from mdtest.errors import ExitCode, UsageError
+from mdtest.events import FileEnd, Happening, Listener, PhaseStart, Summary, summarize
+from mdtest.plan.preflight import jobs_of, load_proofs, new_plan
+from mdtest.plan.request import base_request
+from mdtest.plan.tracker import ChecksumTracker
+from mdtest.report.files import Reports, warm_up
+from mdtest.results.debug_log import debug_log
+from mdtest.results.folder import ResultsFolder
+from mdtest.results.journal import Journal
+from mdtest.run.agent import Logins
+from mdtest.run.budget import Budget
+from mdtest.run.config import RunConfig, RunPlan
+from mdtest.run.dispatcher import Dispatcher
+from mdtest.run.environment import sandbox_environment, secrets_of
+from mdtest.run.spec_runner import SpecRunner, not_run
+from mdtest.sandbox.prepare import Preparer, new_context
+from mdtest.sandbox.protocol import Backend
+from mdtest.tasks import task_group
+
+
+class Run:
+    """Made by `open_run`, for the command line and the API. No part below it is given this."""
+
+    def __init__(
+        self,
+        tasks: TaskGroup,
+        config: RunConfig,
+        plan: RunPlan | None,
+        backend: Backend,
+        watchers: Sequence[Listener],
+    ) -> None:
+        project, options = config.project, config.options
+        self._tasks, self._config, self._backend = tasks, config, backend
+        self._is_planned, self._plan = plan is not None, plan or RunPlan()
+        self._began = time.monotonic()
+        folder = ResultsFolder(project.results_dir).run(config.run_id)
+        self._reports = Reports(folder, self._plan.outputs)
+        self.journal = journal = Journal(
+            folder,
+            config.seed,
+            secrets_of(project.settings, config.host),
+            reports=self._reports,
+            watchers=[*watchers, self._warm_up],
+        )
+        self._context = new_context(config.run_id, project, journal.emit, options.keep_containers)
+        self._tracker = ChecksumTracker(project, self._context.tree, journal.warn, options.changed)
+        # Only now: the tracker distrusts a proof that changes after its own start, and not before.
+        self._proofs = load_proofs(project, self._plan.specs)
+        init = base_request(project.settings, "init"), sandbox_environment(config)
+        self.preparer = Preparer(
+            backend, project, journal, init, lambda request: self.dispatcher.more_follow(request)
+        )
+        new_runner = partial(
+            SpecRunner,
+            config=config,
+            journal=journal,
+            preparer=self.preparer,
+            tracker=self._tracker,
+            logins=Logins(config, journal),
+            budget=Budget(project.settings.budget),
+            stop_run=lambda cause: self.dispatcher.stop(cause),
+        )
+        jobs = jobs_of(project.settings)
+        self.dispatcher: Dispatcher = Dispatcher(tasks, journal, new_runner, self._plan, jobs)
+        self._files, self._completing = ExitStack(), Lock()
+        self._backend_is_unused, self._backend_is_closed = Event(), Event()
+        self._is_warm = False
+        self._signal: ExitCode | None = None
+        self.exit_code: int | None = None
+        """Set once `complete` has begun."""
+
+    async def start(self) -> None:
+        """Make the run's folder, and emit the plan. Raises UsageError."""
+        config, plan, journal = self._config, self._plan, self.journal
+        results = ResultsFolder(config.project.results_dir)
+        if journal.folder.path.exists():
+            raise UsageError(f"{journal.folder.path}: that run id is taken; use another")
+        event = new_plan(config.project, plan.specs, self._proofs, journal.mask, shard=plan.shard)
+        stop = partial(self.dispatcher.stop, "the results folder cannot be written")
+        try:
+            results.new_run(config.run_id)
+            self._files.enter_context(journal.writing(2**20 + 8192 * len(plan.specs), stop))
+            self._files.enter_context(debug_log(journal.folder.debug_log, journal.mask))
+        except OSError as error:
+            self._files.close()
+            raise UsageError(
+                f"{results.path}: cannot be written ({error.strerror}); name another --results-dir"
+            ) from None
+        journal.emit(event)
+        for notice in plan.notices:
+            journal.emit(notice)
+        with CancelScope(shield=True):
+            await self._tasks.start(self._serve_backend)
+
+    async def run_plan(self) -> None:
+        with self._tracker.planned():
+            await self.dispatcher.run_plan(self._proofs)
+
+    def interrupt(self, code: ExitCode) -> None:
+        """Stop every spec, and end with this exit code."""
+        self._signal = self._signal or code
+        self.dispatcher.stop("the run was interrupted")
+
+    async def complete(self, given: Mapping[str, object] | None = None) -> int:
+        """Stop what still runs, write the summary and the reports, and return the exit code.
+
+        `given` replaces fields of the summary. Later calls only return the code again.
+        """
+        with CancelScope(shield=True):
+            async with self._completing:
+                if self.exit_code is None:
+                    self.exit_code = ExitCode.NO_VERDICT
+                    self.exit_code = await self._complete(given or {})
+                code = int(self.exit_code)
+        return code
+
+    async def _complete(self, given: Mapping[str, object]) -> int:
+        journal = self.journal
+        try:
+            self.dispatcher.stop("the session was completed")
+            await self.dispatcher.wait_for_running()
+            # Removing the last sandboxes and writing the reports do not wait for each other.
+            self._backend_is_unused.set()
+            journal.release_reserve()
+            journal.emit(summary := self._summary(given))
+            for problem in await to_thread.run_sync(self._reports.finish):
+                journal.error(problem)
+            await self._tracker.ingest(journal.folder)
+        finally:
+            self._backend_is_unused.set()
+            await self._backend_is_closed.wait()
+            self._files.close()
+        return summary.exit_code or (ExitCode.NO_VERDICT if journal.has_error else ExitCode.OK)
+
+    def _summary(self, given: Mapping[str, object]) -> Summary:
+        results, ms = self.dispatcher.results, int((time.monotonic() - self._began) * 1000)
+        summary = summarize(results, ms, faulty=self.journal.has_error, slowest=self._plan.slowest)
+        code = self._signal or summary.exit_code
+        if given.get("failed_files"):
+            code = code or ExitCode.FAILED
+        if not results and not self._is_planned:  # a change or a shard may select no spec
+            code = code or ExitCode.NO_SPECS
+        return summary.model_copy(update={**given, "exit_code": int(code)})
+
+    async def _serve_backend(self, task_status: TaskStatus[None]) -> None:
+        try:
+            with CancelScope(shield=True):
+                async with self._backend.running(self._context):
+                    task_status.started()
+                    await self._backend_is_unused.wait()
+        finally:
+            self._backend_is_closed.set()
+
+    def _warm_up(self, happening: Happening) -> None:
+        # Compiling the page takes longer than writing all reports, and now the engine is busy.
+        if isinstance(happening, PhaseStart) and not self._is_warm:
+            self._is_warm = True
+            self._tasks.start_soon(to_thread.run_sync, warm_up)
+
+
+@asynccontextmanager
+async def open_run(
+    config: RunConfig,
+    backend: Backend,
+    plan: RunPlan | None = None,
+    watchers: Sequence[Listener] = (),
+) -> AsyncIterator[Run]:
+    """One run, as one task group. However the block ends, the run is completed."""
+    async with task_group() as tasks:
+        run = Run(tasks, config, plan, backend, watchers)
+        await run.start()
+        try:
+            yield run
+        except BaseException as error:
+            if isinstance(error, KeyboardInterrupt):
+                run.interrupt(ExitCode.INTERRUPTED)
+            elif run.exit_code is None and (not isinstance(error, SystemExit) or error.code):
+                # The specs that it never reached must not read as a green run.
+                run.journal.error(f"the run was cut short by {type(error).__name__}")
+            run.dispatcher.stop("the program that drove the run ended")
+            raise
+        finally:
+            await run.complete()
+
+
+def dry_run(config: RunConfig, plan: RunPlan, console: Listener) -> int:
+    """List the plan. It writes only the outputs that were asked for."""
+    project, reports = config.project, Reports(None, plan.outputs)
+    folder = ResultsFolder(project.results_dir).run(config.run_id)
+    secrets = secrets_of(project.settings, config.host)
+    journal = Journal(folder, config.seed, secrets, reports=reports, watchers=[console])
+    proofs = load_proofs(project, plan.specs)
+    event = new_plan(project, plan.specs, proofs, secrets.mask, shard=plan.shard, dry_run=True)
+    journal.emit(event)
+    for notice in plan.notices:
+        journal.emit(notice)
+    for spec in plan.specs:
+        named = replace(spec, name=secrets.mask(spec.name))
+        journal.emit(FileEnd.of(not_run(named, spec.slug, "planned")))
+    journal.emit(Summary())
+    for problem in reports.finish():
+        journal.error(problem)
+    return ExitCode.NO_VERDICT if journal.has_error else ExitCode.OK

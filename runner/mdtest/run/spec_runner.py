@@ -1,0 +1,311 @@
+"""Running one spec: ask the policy for a step, carry it out, and record how the spec ended."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from anyio import CancelScope, sleep
+
+from mdtest.errors import CredentialsError, MdtestError, SandboxError, SetupError
+from mdtest.events import (
+    AttemptEnd,
+    AttemptResult,
+    FileEnd,
+    FileStart,
+    Reason,
+    SpecResult,
+    Status,
+    Tokens,
+    total_cost,
+)
+from mdtest.plan.request import request_for
+from mdtest.plan.resume import Finished, carry
+from mdtest.plan.tracker import ChecksumStatus, ChecksumTracker
+from mdtest.proofs.stored import Stored, store_proof
+from mdtest.results.attempt import AttemptLog
+from mdtest.results.journal import Journal
+from mdtest.run.agent import Logins
+from mdtest.run.attempt import Attempt
+from mdtest.run.budget import Budget
+from mdtest.run.config import Options, RunConfig
+from mdtest.run.environment import declared, in_ci, sandbox_environment
+from mdtest.run.history import (
+    Aborted,
+    AttemptHistory,
+    AttemptOutcome,
+    History,
+    Step,
+    failure,
+    no_verdict,
+)
+from mdtest.run.policy import Decision, Rules, decide, stored_mismatch
+from mdtest.run.retry import RetryPolicy
+from mdtest.sandbox.prepare import Preparer
+from mdtest.specs.project import is_dockerfile
+from mdtest.specs.spec import Spec
+from mdtest.text import shorten
+
+
+def not_run(
+    spec: Spec, slug: str, status: Status, reason: Reason | None = None, why: str | None = None
+) -> SpecResult:
+    return SpecResult(
+        file=spec.file,
+        test_file=spec.path,
+        slug=slug,
+        name=spec.name,
+        category=spec.category,
+        status=status,
+        reason=reason,
+        error=why,
+    )
+
+
+class SpecRunner:
+    def __init__(
+        self,
+        spec: Spec,
+        slug: str,
+        stored: Stored,
+        *,
+        config: RunConfig,
+        journal: Journal,
+        preparer: Preparer,
+        tracker: ChecksumTracker,
+        logins: Logins,
+        budget: Budget,
+        stop_run: Callable[[str], None],
+    ) -> None:
+        self._spec, self._slug, self._stored = spec, slug, stored
+        self._config, self._journal, self._preparer = config, journal, preparer
+        self._tracker, self._logins, self._budget = tracker, logins, budget
+        self._stop_run = stop_run
+        options = config.options
+        self._rules = Rules(
+            stored=stored.state,
+            proof_path=spec.proof_path,
+            retries=RetryPolicy(f"{config.seed}/{spec.path}", failures=spec.settings.retries),
+            require_proof=spec.settings.proof == "require",
+            replay_only=options.replay_only,
+            rejudge=options.rejudge,
+            fail_on_flaky=options.fail_on_flaky,
+            may_update=options.update_proofs or not in_ci(config.host),
+            image_is_project=is_dockerfile(spec.settings.image),
+        )
+        self._scope = CancelScope()
+        self._stopped: str | None = None
+        self._history: History = ()
+        self._attempts: list[AttemptResult] = []
+        self._warnings: list[str] = []
+        self._last: tuple[Attempt, Decision] | None = None
+        self._checksum: ChecksumStatus | None = None
+
+    def cancel(self, cause: str) -> None:
+        """Stop the spec. `run` still returns, once its sandboxes are gone."""
+        self._stopped = self._stopped or f"stopped: {cause}"
+        self._scope.cancel()
+
+    async def run(self, finished: Finished | None = None) -> SpecResult:
+        """Emit the result and return it. `finished` is its result in a run that is resumed."""
+        began, result = time.monotonic(), None
+        with self._scope:
+            if finished and (carried := await self._carry(finished)):
+                return carried
+            start = not_run(self._spec, self._slug, "planned")
+            self._journal.emit(FileStart.model_validate(dict(start)))
+            if not (result := await self._skipped()):
+                while (delay := await self._attempt()) is not None:
+                    await sleep(delay)
+        result = result or await self._result()
+        result = result.model_copy(update={"duration_ms": int((time.monotonic() - began) * 1000)})
+        if self._checksum:
+            self._tracker.note(self._checksum, result, self._journal)
+        self._journal.emit(FileEnd.of(result))
+        return result
+
+    async def _carry(self, finished: Finished) -> SpecResult | None:
+        with suppress(SandboxError), self._journal.saving():  # an attempt will meet and report it
+            if _may_carry(finished.end.result, self._config.options) and (
+                await self._tracker.still_holds(finished, await self._checksum_status())
+            ):
+                return carry(finished, self._spec.proof_path, self._journal)
+        return None
+
+    async def _skipped(self) -> SpecResult | None:
+        spec, options = self._spec, self._config.options
+        if spec.skip:
+            return not_run(spec, self._slug, "skipped", "skip", self._journal.mask(spec.skip))
+        if options.replay_only and not spec.uses_proofs:
+            why = "soft isolation has no proofs" if spec.soft else "its proofs are off"
+            why += ", and --replay-only calls no model"
+            return not_run(spec, self._slug, "skipped", "needs-model", why)
+        with suppress(SandboxError):
+            if options.changed and (await self._checksum_status()).unchanged:
+                why = "nothing that it covers has changed since it last passed"
+                return not_run(spec, self._slug, "skipped", "unchanged", why)
+        return None
+
+    async def _attempt(self) -> float | None:
+        """Make one attempt. Return the seconds until the next, or None if there is none."""
+        log = AttemptLog(self._journal, self._slug, len(self._history) + 1)
+        attempt = Attempt(self._spec, log, self._preparer, self._environment)
+        earlier, now = self._history, AttemptHistory()
+        try:
+            while not isinstance(step := decide((*earlier, now), self._rules), Decision):
+                try:
+                    now = await self._take(step, attempt, (*earlier, now))
+                except BaseException as error:
+                    now = replace(now, aborted=Aborted(step, self._outcome_of(error)))
+                    if not isinstance(error, Exception):
+                        raise
+        finally:  # a cancelled attempt is recorded too, or the log would not fold
+            self._history = (*earlier, now)
+            delay = self._record(attempt, log)
+        return delay
+
+    async def _take(self, step: Step, attempt: Attempt, history: History) -> AttemptHistory:
+        match step:
+            case "replay":
+                return replace(history[-1], replay=await attempt.replay(self._stored))
+            case "judge":
+                spent = sum(each.cost_usd or 0.0 for each in self._attempts)
+                judged = await attempt.judge(history, self._logins, self._budget, spent)
+                return replace(history[-1], judge=judged)
+            case "check":
+                return replace(history[-1], check=await attempt.check())
+            case "control":
+                return replace(history[-1], control=await attempt.control())
+
+    def _outcome_of(self, error: BaseException) -> AttemptOutcome:
+        if not isinstance(error, Exception):
+            return AttemptOutcome("skipped", "stopped", self._stopped)
+        if isinstance(error, SetupError):
+            reason: Reason = "timeout" if error.timed_out else "setup"
+            return failure(reason, str(error), None if error.script == "init" else "failure")
+        if isinstance(error, CredentialsError):
+            return no_verdict("auth", str(error))
+        if isinstance(error, MdtestError):
+            transient = isinstance(error, SandboxError) and error.transient
+            return no_verdict("sandbox", str(error), transient=transient)
+        return no_verdict("sandbox", self._journal.internal_error(error))
+
+    def _record(self, attempt: Attempt, log: AttemptLog) -> float | None:
+        """Emit the end of the attempt, and return the seconds until the next."""
+        decision = decide(self._history, self._rules)
+        assert isinstance(decision, Decision)
+        self._last = attempt, decision
+        now, outcome, settings = self._history[-1], decision.attempt, self._spec.settings
+        reader = attempt.agent.reader if attempt.agent else None
+        if reader and reader.fault and reader.fault.halts:
+            self._stop_run("the model API refused the credentials")
+        if (
+            reader
+            and reader.cost_usd is None
+            and (settings.budget, settings.max_cost) != (None, None)
+        ):
+            self._journal.warn(
+                f"{settings.agent} reported no cost for some of its work, which `budget` and "
+                "`max_cost` therefore cannot count"
+            )
+        proof = now.check if now.check and not now.check.is_empty else now.replay
+        is_vacuous = now.control and not self._rules.image_is_project
+        log.close()
+        result = AttemptResult(
+            number=len(self._history),
+            status=outcome.status,
+            reason=outcome.reason,
+            error=self._shown(outcome.error),
+            duration_ms=log.transcript.elapsed_ms,
+            judged=reader is not None,
+            cost_usd=reader.cost_usd if reader else 0.0,
+            tokens=reader.tokens if reader else Tokens(),
+            model=attempt.model,
+            checks=proof.checks if proof and not is_vacuous else (),
+            changes=log.changed_files(),
+            artifacts=tuple(log.artifacts),
+        )
+        self._attempts.append(result)
+        self._warnings += [*log.warnings, *outcome.warnings]
+        delay = None if self._scope.cancel_called else decision.retry_in
+        wait_ms = None if delay is None else int(delay * 1000)
+        self._journal.emit(AttemptEnd(slug=self._slug, attempt=result, retry_in_ms=wait_ms))
+        return delay
+
+    async def _result(self) -> SpecResult:
+        spec, attempts = self._spec, self._attempts
+        if self._last is None:
+            return not_run(spec, self._slug, "skipped", "stopped", self._stopped)
+        (attempt, decision), now = self._last, self._history[-1]
+        outcome = decision.spec
+        stored = outcome.trust in ("proven", "rejudged") and self._store(attempt.proof_content)
+        checksum = None
+        if outcome.status == "success" and self._checksum:
+            checksum = await self._tracker.confirm(self._checksum, stored_proof=stored)
+        replayed = now.replay and self._stored.proof and (not now.check or now.check.is_empty)
+        judged = any(each.judged for each in attempts)
+        result = not_run(spec, self._slug, outcome.status, outcome.reason)
+        return result.model_copy(
+            update={
+                "error": self._shown(outcome.error),
+                "notes": attempt.notes,
+                "warnings": tuple(dict.fromkeys(map(self._journal.mask, self._warnings))),
+                "trust": outcome.trust,
+                "timed_out": outcome.reason == "timeout",
+                "flaky": decision.flaky,
+                "attempts": len(attempts),
+                "judged": judged,
+                "cost_usd": total_cost(each.cost_usd for each in attempts),
+                "tokens": sum((each.tokens for each in attempts), Tokens()),
+                "model": next((each.model for each in reversed(attempts) if each.model), None),
+                "changed_files": tuple(change.path for change in attempts[-1].changes),
+                "checks": attempts[-1].checks,
+                "proof_file": spec.proof_path if stored or replayed else None,
+                "previous_mismatch": stored_mismatch(self._history) if judged else None,
+                "checksum": checksum,
+            }
+        )
+
+    def _store(self, proof: str | None) -> bool:
+        """Write a new proof beside its spec if that is allowed, and else into the run's folder."""
+        if proof is None:
+            return False
+        if self._rules.may_update:
+            try:
+                store_proof(self._spec, self._config.project.workdir, proof)
+                return True
+            except OSError as error:
+                self._warnings.append(
+                    f"{self._spec.proof_path}: cannot be written ({error.strerror}); "
+                    "the proof is under proofs/ in the run's folder"
+                )
+        self._journal.save(self._journal.folder.path / "proofs" / self._spec.proof_path, proof)
+        return False
+
+    async def _environment(self) -> dict[str, str]:
+        own = sandbox_environment(self._config, self._spec, len(self._history) + 1)
+        return own | (await self._checksum_status()).env
+
+    async def _checksum_status(self) -> ChecksumStatus:
+        """Taken only when first needed, since it needs the image and that may need a build."""
+        if self._checksum is None:
+            image = await self._preparer.backend.image_id(request_for(self._spec))
+            env = declared(self._spec.settings, self._config.host)
+            self._checksum = await self._tracker.status(self._spec, env, image)
+        return self._checksum
+
+    def _shown(self, error: str | None) -> str | None:
+        return error and shorten(self._journal.mask(error), 20_000)
+
+
+def _may_carry(result: SpecResult, options: Options) -> bool:
+    """Whether this run's flags would let the result of an interrupted run stand."""
+    if result.flaky and options.fail_on_flaky != (result.reason == "flaky"):
+        return False
+    if options.replay_only and result.status == "success" and result.proof_file is None:
+        return False
+    if result.judged:
+        awaits_review = result.reason == "proof" and result.trust == "rejudged"
+        return not (awaits_review and options.update_proofs)
+    # No model was paid for it, and one may now be at hand for a proof that differed.
+    return result.status == "success" and not options.rejudge

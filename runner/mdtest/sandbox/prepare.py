@@ -1,0 +1,241 @@
+"""Sandboxes that are ready for work: `init`, services and `setup` before, `teardown` after."""
+
+from collections.abc import AsyncIterator, Callable, Mapping
+from contextlib import asynccontextmanager, closing, suppress
+from dataclasses import dataclass, field, replace
+
+from anyio import CancelScope, Lock, current_time, sleep_forever, to_thread
+from anyio.functools import cache
+
+from mdtest.errors import MdtestError, SandboxError, ServiceError, SetupError
+from mdtest.events import ChangedFile, Listener, Phase
+from mdtest.results.attempt import AttemptLog
+from mdtest.results.journal import Journal
+from mdtest.results.transcript import Transcript
+from mdtest.sandbox.artifacts import copy_artifacts
+from mdtest.sandbox.protocol import Backend, Change, Context, Request, Sandbox
+from mdtest.sandbox.scripts import run_script
+from mdtest.sandbox.workdir_lock import workdir_lock
+from mdtest.specs.project import Project, is_dockerfile
+from mdtest.specs.settings import Settings
+from mdtest.specs.tree import Tree
+from mdtest.tasks import task_group
+
+TEARDOWN_SECONDS = 30
+STOPPED_TEARDOWN_SECONDS = 10
+
+
+@dataclass
+class PreparedSandbox:
+    sandbox: Sandbox
+    workdir: str
+    env: Mapping[str, str]
+    deadline: float
+    changes: list[Change] = field(default_factory=list)
+    """Filled in as the block ends. The work may add those that it fears will be undone."""
+    failed: bool = False
+    """Set by the work. If the sandbox is lost afterwards, that failure stands and is no error."""
+
+    @property
+    def time_left(self) -> float:
+        return max(self.deadline - current_time(), 0.001)
+
+
+def new_context(run_id: str, project: Project, emit: Listener, keep: bool = False) -> Context:
+    """What `Backend.running` needs."""
+
+    @cache
+    async def tree() -> Tree:
+        return await to_thread.run_sync(Tree, project)
+
+    return Context(run_id, project, tree, emit, keep)
+
+
+class Preparer:
+    """Opens a project's sandboxes on a running back end. Its methods raise SetupError."""
+
+    def __init__(
+        self,
+        backend: Backend,
+        project: Project,
+        journal: Journal,
+        init: tuple[Request, Mapping[str, str]],
+        more_follow: Callable[[Request], bool] = lambda request: False,
+    ) -> None:
+        """`init` is the sandbox and the variables for the `init` commands."""
+        self.backend, self.workdir = backend, str(project.workdir)
+        self._project, self._journal, self._init = project, journal, init
+        self._more_follow = more_follow
+        self._init_lock, self._init_is_due = Lock(), bool(project.settings.init)
+        self._init_error: MdtestError | None = None
+        self._teardowns: set[CancelScope] = set()
+
+    @asynccontextmanager
+    async def prepare(
+        self,
+        request: Request,
+        settings: Settings,
+        env: Mapping[str, str],
+        log: AttemptLog,
+        phase: Phase,
+    ) -> AsyncIterator[PreparedSandbox]:
+        """A fresh sandbox for the work of `phase`. `setup` and that work share the timeout."""
+        await self.run_init()
+        log.transcript.enter("sandbox")
+        request = replace(request, more_follow=self._more_follow(request))
+        async with self._open_with_logs(request, log, phase) as sandbox:
+            prepared = PreparedSandbox(
+                sandbox, self.workdir, env, current_time() + settings.timeout
+            )
+            try:
+                await self._set_up(prepared, settings, log, phase)
+                await sandbox.snapshot()
+                yield prepared
+                found = {c.path: c for c in (*prepared.changes, *await sandbox.changes())}
+                prepared.changes = list(found.values())
+                for change in prepared.changes:
+                    file = ChangedFile(path=self._journal.mask(change.path), kind=change.kind)
+                    log.add_change(file, change.diff)
+                if settings.artifacts:
+                    await copy_artifacts(sandbox, settings.artifacts, log, phase)
+            except SandboxError as error:
+                if not prepared.failed:
+                    raise
+                log.warn(f"the attempt's files could not be collected: {error}")
+            finally:
+                if settings.teardown:
+                    log.transcript.enter("teardown")
+                    await self._tear_down(prepared, settings, log.transcript, log.warn)
+                with suppress(SandboxError):
+                    await _keep_logs(await sandbox.service_logs(), log, phase)
+
+    @asynccontextmanager
+    async def prepare_empty(
+        self,
+        request: Request,
+        settings: Settings,
+        env: Mapping[str, str],
+        log: AttemptLog,
+        seconds: float,
+    ) -> AsyncIterator[PreparedSandbox]:
+        """The same without the project, for the control run. Here `setup` may fail."""
+        services = {n: s for n, s in request.services.items() if not is_dockerfile(s.image)}
+        request = replace(request, workspace="empty", services=services)
+        log.transcript.enter("empty-check")
+        async with self._open_with_logs(request, log, "empty-check") as sandbox:
+            if settings.setup:
+                with suppress(SetupError):
+                    await run_script(sandbox, log.transcript, "setup", settings.setup, env, seconds)
+            prepared = PreparedSandbox(sandbox, self.workdir, env, current_time() + seconds)
+            try:
+                yield prepared
+            finally:
+                if settings.teardown:
+                    await self._tear_down(prepared, settings, log.transcript, lambda warning: None)
+
+    async def run_init(self) -> None:
+        """Run `init` unless it has run. Its failure is raised for every caller."""
+        async with self._init_lock:
+            if self._init_is_due:
+                try:
+                    await self._run_init()
+                except MdtestError as error:
+                    if isinstance(error, SandboxError) and error.transient:
+                        raise
+                    self._init_error = error
+                self._init_is_due = False
+        if self._init_error:
+            raise self._init_error
+
+    def skip_teardowns(self) -> bool:
+        """Cancel those that are running. Return whether there were any."""
+        running = [scope for scope in self._teardowns if not scope.cancel_called]
+        for scope in running:
+            scope.cancel()
+        return bool(running)
+
+    async def _run_init(self) -> None:
+        (request, env), settings = self._init, self._project.settings
+        with closing(Transcript(self._journal, "", 0)) as transcript:
+            transcript.enter("init")
+            async with self._open(request) as sandbox:
+                await run_script(sandbox, transcript, "init", settings.init, env, settings.timeout)
+                await sandbox.keep_as_base()
+
+    @asynccontextmanager
+    async def _open(self, request: Request) -> AsyncIterator[Sandbox]:
+        exclusive = request.workspace == "real"
+        async with (
+            workdir_lock(self._project.workdir, self._journal.emit, exclusive=exclusive),
+            self.backend.open(request) as sandbox,
+        ):
+            yield sandbox
+
+    @asynccontextmanager
+    async def _open_with_logs(
+        self, request: Request, log: AttemptLog, phase: Phase
+    ) -> AsyncIterator[Sandbox]:
+        """If a service does not start, keep every service's log and quote the end of its own."""
+        try:
+            async with self._open(request) as sandbox:
+                yield sandbox
+        except ServiceError as error:
+            await _keep_logs(error.logs, log, phase)
+            said = self._journal.mask(error.logs.get(error.service, b"").decode(errors="replace"))
+            raise SandboxError(f"{error}\n{said[-1500:].strip()}".strip()) from None
+
+    async def _set_up(
+        self, prepared: PreparedSandbox, settings: Settings, log: AttemptLog, phase: Phase
+    ) -> None:
+        if not settings.setup:
+            return
+        sandbox, seconds = prepared.sandbox, round(prepared.time_left, 1) or 0.1
+        log.transcript.enter("setup")
+        try:
+            await run_script(
+                sandbox, log.transcript, "setup", settings.setup, prepared.env, seconds
+            )
+        except SetupError:
+            if settings.artifacts:
+                with suppress(SandboxError):
+                    await copy_artifacts(sandbox, settings.artifacts, log, phase)
+            raise
+
+    async def _tear_down(
+        self,
+        prepared: PreparedSandbox,
+        settings: Settings,
+        transcript: Transcript,
+        warn: Callable[[str], None],
+    ) -> None:
+        """It also runs when the task is cancelled, but then for a shorter time."""
+        scope = CancelScope(shield=True)
+
+        async def shorten_when_cancelled() -> None:
+            try:
+                await sleep_forever()
+            finally:
+                scope.deadline = current_time() + STOPPED_TEARDOWN_SECONDS
+
+        async with task_group() as tasks:
+            tasks.start_soon(shorten_when_cancelled)
+            self._teardowns.add(scope)
+            try:
+                with scope:
+                    sandbox, commands, env = prepared.sandbox, settings.teardown, prepared.env
+                    await run_script(
+                        sandbox, transcript, "teardown", commands, env, TEARDOWN_SECONDS
+                    )
+            except SetupError as error:
+                warn(str(error))
+            except SandboxError as error:
+                warn(f"`teardown` could not run: {error}")
+            self._teardowns.discard(scope)
+            if scope.cancelled_caught:
+                warn("`teardown` was cut short because the run was stopped")
+            tasks.cancel_scope.cancel()
+
+
+async def _keep_logs(logs: Mapping[str, bytes], log: AttemptLog, phase: Phase) -> None:
+    for name, data in logs.items():
+        await log.keep(f"services/{name}.log", data, phase)
