@@ -2,12 +2,17 @@
 
 import random
 import re
+from contextlib import asynccontextmanager
 
+import anyio
 import pytest
 
 from mdtest.proofs.format import ProofFormatError, parse_proof
-from mdtest.proofs.replayer import Checker
+from mdtest.proofs.replayer import Replayer
+from mdtest.proofs.stored import as_stored, load_proof, store_proof, with_placeholder
 from mdtest.sandbox.protocol import Step
+from mdtest.specs.project import load_project
+from mdtest.specs.spec import load_spec
 
 WORDS = [
     "a",
@@ -35,13 +40,19 @@ class Prints:
     def __init__(self, *steps):
         self._steps = steps
 
-    def session(self, commands, env, timeout):
-        yield from (Step("exited", text.encode(), code) for text, code in self._steps)
+    @asynccontextmanager
+    async def session(self, commands, env, timeout):
+        async def steps():
+            for text, code in self._steps:
+                yield Step("exited", text.encode(), code)
+
+        yield steps()
 
 
 def check(session, *steps):
     sections = parse_proof("````console\n" + "\n".join(session) + "\n````")
-    return Checker(sections, "/work.dir", str, lambda entry: None).run(Prints(*steps), {}, 1)
+    replayer = Replayer(sections, "/work.dir", str, lambda entry: None)
+    return anyio.run(replayer.run, Prints(*steps), {}, 1)
 
 
 def some_line(chance):
@@ -163,3 +174,44 @@ def test_any_text_is_parsed_or_refused_with_a_line(seed):
         except ProofFormatError as error:
             lines = [error.line]
         assert all(1 <= line <= text.count("\n") + 1 for line in lines)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "http://app:8080",
+        "http://app/x",
+        "http://[::1]/app",
+        "postgres://app:secret@db/app",
+        "//app",
+        "~/app",
+        "${HOME}/app",
+        "$(pwd)/app",
+        "src/*/app",
+        "../app",
+        "/apple",
+        "/app.py",
+        "/app@2",
+    ],
+)
+def test_the_workdir_is_not_replaced_within_a_url_or_another_path(text):
+    assert with_placeholder(text, "/app") == text
+
+
+@pytest.mark.parametrize(
+    "text", ["{}", "{}/x", "in {}.", "'{}'", "PATH=/bin:{}:x", "file://{}/x", "sqlite:///{}/db"]
+)
+def test_the_workdir_is_replaced_where_it_is_a_whole_path(text):
+    assert with_placeholder(text.format("/app"), "/app") == text.format("{{WORKDIR}}")
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_whatever_is_stored_reads_back(tmp_path, seed):
+    chance = random.Random(seed)
+    (tmp_path / "a.md").write_text("It works.")
+    spec = load_spec(load_project(tmp_path), "a.md")
+    pieces = [*WORDS, "\n", "\x7f", "\x85", "\ufeff", *map(chr, [*range(1, 13), *range(14, 32)])]
+    model, output = ("".join(chance.choices(pieces, k=size)) for size in (5, 300))
+    content, proof = as_stored(f"```console\n$ x\n{output}\n```", spec, "agent", model)
+    store_proof(spec, tmp_path, content)
+    assert load_proof(spec, tmp_path).proof == proof

@@ -58,7 +58,7 @@ def read_verdict(file: File, mask: Callable[[str], str]) -> Verdict:
 
 
 def tampering(changes: Iterable[Change], edits: tuple[str, ...], who: str) -> str | None:
-    """What to tell the user, if a project file outside `edits` was changed or deleted."""
+    """Return an error message if a file outside `edits` was changed or deleted, else None."""
     if not (broken := outside(changes, edits, added=False)):
         return None
     globs = [*edits, *(_as_glob(change.path) for change in broken[:10])]
@@ -70,7 +70,7 @@ def tampering(changes: Iterable[Change], edits: tuple[str, ...], who: str) -> st
 
 
 def edited_files(changes: Iterable[Change], allowed: tuple[str, ...]) -> str:
-    """Such as "changed a.py, deleted b.py", or nothing."""
+    """List the edits that `allowed` does not cover, as in "changed a.py, deleted b.py"."""
     return _listed(outside(changes, allowed, added=False))
 
 
@@ -79,7 +79,7 @@ def added_files(changes: Iterable[Change], allowed: tuple[str, ...]) -> str:
 
 
 def outside(changes: Iterable[Change], globs: tuple[str, ...], *, added: bool) -> list[Change]:
-    """Of the files that no glob matches, either the added ones or the changed and deleted."""
+    """Return the additions, or else the edits and deletions, that no glob matches."""
     allowed = Globs.of(globs)
     return [c for c in changes if (c.kind == "added") == added and not allowed.match(c.path)]
 

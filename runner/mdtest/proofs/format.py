@@ -36,7 +36,7 @@ class Section:
 
 
 def parse_proof(text: str, first_line: int = 1) -> list[Section]:
-    """The sections that have commands; none means that this is no proof."""
+    """Return the sections that have commands. Raises ProofFormatError."""
     sections = [Section("Proof", first_line)]
     tokens = _parser().parse(text)
     for index, token in enumerate(tokens):

@@ -54,7 +54,7 @@ class Replayer:
     async def run(
         self, sandbox: Sandbox, env: Mapping[str, str], timeout: float, *, to_the_end: bool = True
     ) -> ReplayResult:
-        """Without `to_the_end` it stops at the first mismatch."""
+        """Run every command in one shell. Without `to_the_end`, stop at the first mismatch."""
         steps = [step for section in self.sections for step in section.steps]
         plain = self.workdir if re.fullmatch(r"[\w./-]+", self.workdir) else _PLAIN_WORKDIR
         commands = [step.command.replace(WORKDIR, plain) for step in steps]

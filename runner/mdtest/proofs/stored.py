@@ -1,6 +1,5 @@
 """Proofs as they are stored beside their specs."""
 
-import json
 import os
 import re
 import shlex
@@ -18,6 +17,9 @@ from mdtest.text import one_line
 FORMAT = 1
 WORKDIR = "{{WORKDIR}}"
 _KEYS = ("format", "spec", "agent", "model")
+# /app is in file:///app, but not in http://app, /usr/app, ~/app, ${X}/app, /apple or /app.py.
+_PATH_START = r"(?:(?<![\w./~*)}\]-])|(?<=//))"
+_PATH_END = r"(?![\w@~-]|[.+]\w)"
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,8 @@ class ProofText:
 
 @dataclass(frozen=True)
 class Stored:
+    """What was found at a spec's proof path."""
+
     state: ProofState
     proof: ProofText | None = None
     """If current."""
@@ -38,7 +42,7 @@ class Stored:
 
 
 def load_proof(spec: Spec, workdir: Path) -> Stored:
-    """Raises UsageError for a proof of a newer format."""
+    """Read the spec's stored proof. Raises UsageError for a proof of a newer format."""
     if not spec.uses_proofs:
         return Stored("off")
     path = spec.proof_path
@@ -48,7 +52,7 @@ def load_proof(spec: Spec, workdir: Path) -> Stored:
     if not Path(os.path.realpath(file)).is_relative_to(workdir):
         return Stored("damaged", damage=f"{path}:1: links to a file outside the workdir")
     try:
-        document = frontmatter.split(read_text(file, path), path, _KEYS)
+        document = frontmatter.split(read_text(file, path, controls=True), path, _KEYS)
     except UsageError as error:
         return Stored("damaged", damage=str(error))
     values = {key.lower(): str(value) for key, value in document.values.items()}
@@ -66,35 +70,24 @@ def load_proof(spec: Spec, workdir: Path) -> Stored:
 
 
 def with_placeholder(written: str, workdir: str) -> str:
+    """Replace the workdir's path, however it is quoted, wherever it starts a whole path."""
     spellings = {workdir, re.escape(workdir), re.sub(r"([^\w/.-])", r"\\\1", workdir)}
     spellings |= {shlex.quote(workdir)[1:-1]} if "'" in workdir else set()
     paths = "|".join(map(re.escape, sorted(spellings, key=len, reverse=True)))
-    # Not where it is only a part of another path: /app is not in /apple or /usr/app.
-    return re.sub(rf"(?<![\w.-])(?:{paths})(?![\w-]|\.\w)", lambda _: WORKDIR, written)
+    return re.sub(f"{_PATH_START}(?:{paths}){_PATH_END}", lambda _: WORKDIR, written)
 
 
 def as_stored(written: str, spec: Spec, agent: str, model: str | None) -> tuple[str, ProofText]:
-    """The whole file for what an agent wrote, and the part of it that is checked."""
+    """Add a header to what an agent wrote. Return the whole file, and its body to replay."""
     body = written.strip()
-    head = [
-        "---",
-        f"format: {FORMAT}",
-        f"spec: {spec.text_hash}",
-        f"agent: {agent}",
-        f"model: {_yaml(one_line(model or 'unknown'))}",
-        "---",
-        "",
-    ]
-    return "\n".join([*head, body, ""]), ProofText(body, len(head) + 1)
+    model = one_line(model or "unknown")
+    header = {"format": FORMAT, "spec": spec.text_hash, "agent": agent, "model": model}
+    return frontmatter.join(header, body), ProofText(body, len(header) + 4)
 
 
 def store_proof(spec: Spec, root: Path, content: str) -> None:
-    """Write it below `root`, atomically. Raises OSError."""
+    """Write a spec's proof below `root`, atomically. Raises OSError."""
     file = root / spec.proof_path
     if not file.parent.resolve().is_relative_to(root.resolve()):
         raise PermissionError(0, "its folder links outside the workdir")
     write_file(file, content)
-
-
-def _yaml(text: str) -> str:
-    return text if re.fullmatch(r"\w[\w./-]*", text) else json.dumps(text)
