@@ -68,7 +68,7 @@ def test_a_sweep_from_another_machine_spares_a_run_that_was_slow_to_start(
         things = labelled(engine, only["label"][0])
         labels = [each.attrs.get("Config", each.attrs)["Labels"] for each in things]
 
-        sweep.sweep(other)
+        run.portal.call(sweep.sweep, other)
         container.exec_run(["touch", "/tmp/go"])
 
         assert sh(opening.result(), "echo ran") == "ran\n"
@@ -81,8 +81,8 @@ def test_a_volume_that_is_swept_before_its_container_exists_is_not_left_behind(
 ):
     new_volume, swept = Containers.new_volume, []
 
-    def made_and_swept(containers, purpose):
-        name, folder = new_volume(containers, purpose)
+    async def made_and_swept(containers, purpose):
+        name, folder = await new_volume(containers, purpose)
         engine.api.remove_volume(name)
         swept.append(name)
         return name, folder

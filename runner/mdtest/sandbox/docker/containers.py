@@ -1,14 +1,16 @@
 """Starting containers that are confined, and that cannot outlive the runner."""
 
 import os
-import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+import anyio
+
 from mdtest.errors import SandboxError
-from mdtest.sandbox.docker.engine import Connection, Engine, RefusedError, translated
+from mdtest.sandbox.docker.connection import Connection
+from mdtest.sandbox.docker.engine import Engine, RefusedError
 from mdtest.sandbox.docker.sweep import ROLE, SESSION, Labels, dated
 from mdtest.specs.settings import Settings
 
@@ -34,7 +36,7 @@ class Containers:
     def name(self, hint: str) -> str:
         return f"mdtest-{hint[:60]}-{os.urandom(4).hex()}"
 
-    def start(
+    async def start(
         self,
         role: str,
         image: str,
@@ -67,38 +69,38 @@ class Containers:
                 **(host or {}),
             },
         }
-        api, connection = self.engine.api, None
+        engine, api, connection = self.engine, self.engine.api, None
         try:
-            with translated("start a container"):
-                api.create_container_from_config(body, name)
-                for network in networks:
-                    api.connect_container_to_network(name, network)
-                connection = self.engine.attach(name)
-                api.start(name)
+            await engine.change("create a container", api.create_container_from_config, body, name)
+            for network in networks:
+                await engine.change(
+                    "join a network", api.connect_container_to_network, name, network
+                )
+            connection = await engine.attach(name)
+            await engine.change(f"start a {role} container", api.start, name)
         except BaseException:
             if connection:
                 connection.close()
-            with suppress(SandboxError):
-                self.engine.remove(name)
+            with anyio.CancelScope(shield=True), suppress(SandboxError):
+                await engine.remove(name)
             raise
         return Container(name, connection)
 
-    def output_of(self, image: str, argv: Sequence[str]) -> str:
+    async def output_of(self, image: str, argv: Sequence[str]) -> str:
         """Run a short command with no network and no files."""
-        container = self.start("probe", image, argv, User=NOBODY, WorkingDir="/")
-        output, deadline = b"", time.monotonic() + 60
+        container = await self.start("probe", image, argv, User=NOBODY, WorkingDir="/")
         try:
-            with suppress(EOFError):
-                while time.monotonic() < deadline and len(output) < 10_000:
-                    output += (container.connection.receive() or ("", b""))[1]
+            with anyio.move_on_after(60):
+                return (await container.connection.read_to_end(10_000)).decode(errors="replace")
+            return ""
         finally:
-            self.end(container)
-        return output.decode(errors="replace")
+            await self.end(container)
 
-    def end(self, container: Container) -> None:
+    async def end(self, container: Container) -> None:
+        """Remove it, even when cancelled. If that fails, the run's last sweep tries again."""
         container.connection.close()
-        with suppress(SandboxError):  # the run's last sweep tries again
-            self.engine.remove(container.name)
+        with anyio.CancelScope(shield=True), suppress(SandboxError):
+            await self.engine.remove(container.name)
 
     def limits(self) -> dict[str, object]:
         settings, info = self._settings, self.engine.info
@@ -107,11 +109,12 @@ class Containers:
             limits["NanoCpus"] = int(min(settings.cpus, info["NCPU"]) * 1e9)
         return limits | {"PidsLimit": settings.pids}
 
-    def new_volume(self, purpose: str) -> tuple[str, str]:
+    async def new_volume(self, purpose: str) -> tuple[str, str]:
         """Its name, and its folder on the engine's host."""
         name = f"mdtest-{purpose}-{self.labels[SESSION]}"
-        with translated("make a volume"):
-            return name, self.engine.api.create_volume(name, labels=self.labels)["Mountpoint"]
+        create = self.engine.api.create_volume
+        made = await self.engine.change("make a volume", create, name, labels=self.labels)
+        return name, made["Mountpoint"]
 
     def volume(
         self, name: str, target: str, *, read_only: bool = False, **options: object

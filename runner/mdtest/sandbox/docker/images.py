@@ -4,17 +4,21 @@ import hashlib
 import os
 import re
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
+import anyio.from_thread
 from docker.utils import parse_repository_tag
 from docker.utils.build import exclude_paths
 
 from mdtest.errors import SandboxError
 from mdtest.events import Listener, Progress
 from mdtest.sandbox import archive, assets
-from mdtest.sandbox.docker.engine import Engine, RefusedError, translated
+from mdtest.sandbox.docker.engine import Engine, RefusedError
+from mdtest.sandbox.tasks import abandonable
 from mdtest.specs.tree import Tree
 from mdtest.text import one_line, printable
 
@@ -30,10 +34,12 @@ class Images:
     def __init__(self, engine: Engine, emit: Listener) -> None:
         self._engine, self._emit = engine, emit
 
-    def find(self, name: str) -> str | None:
+    async def find(self, name: str) -> str | None:
         try:
-            with translated(f'look for the image "{name}"'):
-                return str(self._engine.api.inspect_image(name)["Id"])
+            inspect = self._engine.api.inspect_image
+            return str(
+                (await self._engine.ask(f'look for the image "{name}"', inspect, name))["Id"]
+            )
         except RefusedError as error:
             if error.status == 404:
                 return None
@@ -41,31 +47,27 @@ class Images:
                 raise SandboxError(f'"{name}" is not an image\'s name; write name:tag') from None
             raise
 
-    def named(self, name: str) -> str:
-        if found := self.find(name):
+    async def named(self, name: str) -> str:
+        if found := await self.find(name):
             return found
         repository, tag = parse_repository_tag(name)
-        try:
-            with translated("pull it"):
-                steps = self._engine.api.pull(repository, tag or "latest", stream=True, decode=True)
-                failure = self._follow(f"Pulling {name}", steps)[1]
-        except RefusedError as error:
-            failure = error.said
-        if found := self.find(name):
+        pull = partial(self._engine.api.pull, repository, tag or "latest", stream=True, decode=True)
+        _, failure = await self._follow(f"Pulling {name}", f"pull {name}", pull)
+        if found := await self.find(name):
             return found
         raise SandboxError(
             f'the image "{name}" is not on the engine and could not be pulled ({failure}); '
             "check its name, `docker login`, and the engine's network"
         )
 
-    def own(self, variant: str) -> str:
+    async def own(self, variant: str) -> str:
         """A variant is an agent's name, or KEEPER_VARIANT."""
         tag = own_tag(variant)
-        if found := self.find(tag):
+        if found := await self.find(tag):
             return found
         is_keeper = variant == KEEPER_VARIANT
         with archive.pack(assets.FOLDER, _OWN_FILES, (0, 0)) as context:
-            return self._build(
+            return await self._build(
                 "mdtest's image",
                 context,
                 "check the engine's network, name a base image that it has in MDTEST_BASE_IMAGE, "
@@ -75,14 +77,12 @@ class Images:
                 buildargs=_base_argument() | ({} if is_keeper else {"AGENT": variant}),
             )
 
-    def from_project(self, dockerfile: str, tree: Tree) -> str:
+    async def from_project(self, dockerfile: str, tree: Tree) -> str:
         """The context is the workspace, less .dockerignore; the engine's cache does the rest."""
         path = dockerfile.removeprefix("./")
-        allowed = exclude_paths(str(tree.workdir), _docker_ignore(tree.workdir, path), path)
-        paths = dict.fromkeys([*(each for each in tree.walk() if each in allowed), path])
         name = hashlib.sha256(f"{tree.workdir}/{path}".encode()).hexdigest()[:12]
-        with archive.pack(tree.workdir, paths, (0, 0)) as context:
-            return self._build(
+        with await abandonable(_pack_context, tree, path) as context:
+            return await self._build(
                 path,
                 context,
                 "paths in it are relative to the workdir, and BuildKit's syntax is not available",
@@ -91,33 +91,33 @@ class Images:
                 buildargs=_base_argument(),
             )
 
-    def _build(self, what: str, context: IO[bytes], remedy: str, **options: Any) -> str:
-        try:
-            with translated(f"build {what}"):
-                steps = self._engine.api.build(
-                    fileobj=context,
-                    custom_context=True,
-                    decode=True,
-                    rm=True,
-                    forcerm=True,
-                    network_mode=os.environ.get("MDTEST_BUILD_NETWORK") or None,
-                    **options,
-                )
-                built, failure = self._follow(f"Building {what}", steps)
-        except RefusedError as error:
-            built, failure = None, error.said
+    async def _build(self, what: str, context: IO[bytes], remedy: str, **options: Any) -> str:
+        build = partial(
+            self._engine.api.build,
+            fileobj=context,
+            custom_context=True,
+            decode=True,
+            rm=True,
+            forcerm=True,
+            network_mode=os.environ.get("MDTEST_BUILD_NETWORK") or None,
+            **options,
+        )
+        built, failure = await self._follow(f"Building {what}", f"build {what}", build)
         if failure or not built:
             raise SandboxError(
                 f"{what} could not be built; {remedy}\n{failure or 'it was cut off'}"
             )
         return built
 
-    def _follow(self, task: str, steps: Iterable[dict[str, Any]]) -> tuple[str | None, str | None]:
+    async def _follow(
+        self, task: str, doing: str, start: Callable[[], Iterator[dict[str, Any]]]
+    ) -> tuple[str | None, str | None]:
         """The id that was built, and what went wrong: the engine reports both in its stream."""
         built, last_lines = None, deque[str](maxlen=12)
         self._emit(Progress(task, "starting"))
         try:
-            for step in steps:
+            steps = await self._engine.ask(doing, start)
+            while (step := await self._engine.ask(doing, next, steps, None)) is not None:
                 if "error" in step:
                     return None, printable("\n".join([*last_lines, step["error"]]))
                 built = step.get("aux", {}).get("ID", built)
@@ -125,6 +125,8 @@ class Images:
                 last_lines.extend(one_line(line) for line in lines)
                 if text := lines[-1] if lines else _pull_status(step):
                     self._emit(Progress(task, one_line(text)))
+        except RefusedError as error:
+            return None, error.said
         finally:
             self._emit(Progress(task, "", done=True))
         return built, None
@@ -137,11 +139,8 @@ def own_tag(variant: str) -> str:
 
 def build_default_image(agent: str = DEFAULT_VARIANT) -> str:
     """Build mdtest's image unless it is there, and return its tag."""
-    engine = Engine()
-    try:
-        Images(engine, lambda happening: None).own(agent)
-    finally:
-        engine.close()
+    with closing(Engine()) as engine, anyio.from_thread.start_blocking_portal() as portal:
+        portal.call(Images(engine, lambda event: None).own, agent)
     return own_tag(agent)
 
 
@@ -152,6 +151,12 @@ def _base_argument() -> dict[str, str]:
 
 def _pull_status(step: dict[str, Any]) -> str:
     return " ".join(str(step[key]) for key in ("status", "id", "progress") if key in step)
+
+
+def _pack_context(tree: Tree, dockerfile: str) -> IO[bytes]:
+    allowed = exclude_paths(str(tree.workdir), _docker_ignore(tree.workdir, dockerfile), dockerfile)
+    paths = dict.fromkeys([*(each for each in tree.walk() if each in allowed), dockerfile])
+    return archive.pack(tree.workdir, paths, (0, 0))
 
 
 def _docker_ignore(workdir: Path, dockerfile: str) -> list[str]:

@@ -2,13 +2,13 @@
 
 import os
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 
 from mdtest.errors import SandboxError
 from mdtest.sandbox import owner
-from mdtest.sandbox.docker.engine import Engine, translated
+from mdtest.sandbox.docker.engine import Engine
 
 RUN = "mdtest.run"
 SESSION = "mdtest.session"
@@ -38,13 +38,20 @@ def dated(labels: Labels) -> Labels:
     return {**labels, _STARTED: str(int(time.time()))}
 
 
-def sweep(engine: Engine, *, kept_by: Path | None = None, own: str | None = None) -> int:
+async def clean(workdir: Path) -> int:
+    """Connect and sweep, taking also the sandboxes that this workdir's runs kept."""
+    with closing(await Engine.connect()) as engine:
+        return await sweep(engine, kept_by=workdir)
+
+
+async def sweep(engine: Engine, *, kept_by: Path | None = None, own: str | None = None) -> int:
     """Remove what dead runs and the session `own` left, and what that workdir's runs kept.
 
     Returns how many things were removed.
     """
-    with translated("list containers"):
-        keepers = engine.api.containers(all=True, filters={"label": f"{ROLE}=keeper"})
+    api, only = engine.api, {"label": SESSION}
+    containers = await engine.ask("list containers", api.containers, all=True, filters=only)
+    keepers = [each for each in containers if each["Labels"].get(ROLE) == "keeper"]
     running = {c["Labels"][SESSION] for c in keepers if c["State"] == "running"}
     starting = {c["Labels"][SESSION] for c in keepers if c["State"] == "created"}
     listed_at = time.time()
@@ -61,19 +68,17 @@ def sweep(engine: Engine, *, kept_by: Path | None = None, own: str | None = None
         age = listed_at - int(labels.get(_STARTED, 0))
         return age > (_STARTING_SECONDS if labels[SESSION] in starting else 10)
 
-    return remove_all(engine, SESSION, abandoned)
-
-
-def remove_all(engine: Engine, label: str, wanted: Callable[[Labels], bool]) -> int:
-    """Containers first, since they hold on to the rest. One refusal does not stop the others."""
-    api, only, removed = engine.api, {"label": label}, 0
-    with translated("list what mdtest made"):
-        things = [(engine.remove, c["Id"], c) for c in api.containers(all=True, filters=only)]
-        things += [(api.remove_network, n["Id"], n) for n in api.networks(filters=only)]
-        things += [(api.remove_volume, v["Name"], v) for v in api.volumes(only)["Volumes"] or ()]
-    for remove, name, thing in things:
-        if wanted(thing["Labels"]):
-            with suppress(SandboxError), translated("remove it"):
-                remove(name)
+    networks = await engine.ask("list networks", api.networks, filters=only)
+    volumes = (await engine.ask("list volumes", api.volumes, only))["Volumes"] or ()
+    # Containers first, since they hold on to the rest.
+    things = [(c, partial(engine.remove, c["Id"])) for c in containers]
+    remove = partial(engine.change, "remove what a run left")
+    things += [(n, partial(remove, api.remove_network, n["Id"])) for n in networks]
+    things += [(v, partial(remove, api.remove_volume, v["Name"])) for v in volumes]
+    removed = 0
+    for thing, removal in things:
+        if abandoned(thing["Labels"]):
+            with suppress(SandboxError):  # one refusal does not stop the others
+                await removal()
                 removed += 1
     return removed

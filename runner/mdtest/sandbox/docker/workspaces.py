@@ -2,11 +2,12 @@
 
 import os
 import re
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+
+import anyio
 
 from mdtest.errors import SandboxError
 from mdtest.events import Notice
@@ -18,9 +19,10 @@ from mdtest.sandbox.docker.containers import (
     bind,
     is_about_mounts,
 )
-from mdtest.sandbox.docker.engine import RefusedError, translated
+from mdtest.sandbox.docker.engine import RefusedError
 from mdtest.sandbox.keeper import COMMAND, Keeper
 from mdtest.sandbox.protocol import HOME, Context
+from mdtest.sandbox.tasks import Background, abandonable
 
 # Enough to make and read files of any owner in its own volume. It has no network.
 _KEEPER_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD"]
@@ -32,17 +34,28 @@ class View:
     method: str
     mounts: list[Mount]
     keeper: Keeper
+    based: bool
+    """Whether `init` had left its result when the view was made."""
+
+    async def drop(self) -> None:
+        with suppress(SandboxError):  # what stays goes with the keeper's volume
+            await self.keeper.call("drop", view=self.name)
 
 
 class Workspaces:
     """Owns the run's keeper, and starts another if the engine loses it."""
 
     def __init__(
-        self, context: Context, containers: Containers, keeper_image: Callable[[], str]
+        self,
+        context: Context,
+        containers: Containers,
+        tasks: Background,
+        keeper_image: Callable[[], Awaitable[str]],
     ) -> None:
         self._context, self._containers, self._keeper_image = context, containers, keeper_image
         self._workdir = str(context.project.workdir)
-        self._lock = threading.Lock()
+        self._tasks = tasks
+        self._lock = anyio.Lock()
         self._running: tuple[Container, Keeper] | None = None
         self._volume = self._scratch = self._lower = ""
         self._prepared: set[str] = set()
@@ -53,13 +66,9 @@ class Workspaces:
         self.no_overlay: str | None = None
         """Why private workspaces are copies, if they are."""
 
-    def start_keeper(self) -> None:
-        with self._lock:
-            self._keeper()
-
-    def open(self, workspace: str) -> View:
-        with self._lock:
-            keeper = self._keeper()
+    async def open(self, workspace: str) -> View:
+        async with self._lock:
+            keeper = await self._keeper()
             if workspace == "real" and not self._sees_workdir:
                 raise SandboxError(
                     f"the Docker engine does not see this machine's {self._workdir}, so soft "
@@ -69,34 +78,39 @@ class Workspaces:
             private = "copy" if self.no_overlay else "overlay"
             work = private if workspace == "private" else workspace
             if work in ("copy", "overlay") and work not in self._prepared:
-                self._prepare(keeper, work)
-        home = private if self._based and workspace != "empty" else "empty"
+                await self._prepare(keeper, work)
+        based = self._based
+        home = private if based and workspace != "empty" else "empty"
         name = os.urandom(6).hex()
-        keeper.call("open", view=name, work=work, home=home, owner=self.owner)
+        await keeper.call("open", view=name, work=work, home=home, owner=self.owner)
         folder, base = f"{self._scratch}/views/{name}", f"{self._scratch}/base"
-        lowers = [f"{base}/work"] * self._based + [f"{self._scratch}/mask", self._lower]
+        lowers = [f"{base}/work"] * based + [f"{self._scratch}/mask", self._lower]
         mounts = [
             bind(self._workdir, self._workdir)
             if work == "real"
             else self._mount(self._workdir, f"{folder}/work", lowers if work == "overlay" else []),
             self._mount(HOME, f"{folder}/home", [f"{base}/home"] if home == "overlay" else []),
         ]
-        return View(name, work, mounts, keeper)
+        return View(name, work, mounts, keeper, based)
+
+    def is_current(self, view: View) -> bool:
+        return view.keeper.alive and view.based == self._based
 
     def give_up_overlays(self, why: str) -> bool:
         """Whether copies can take over: not once `init` has left its work as a layer."""
-        with self._lock:
-            if not self._based and not self.no_overlay:
-                self.no_overlay = why
-            return self.no_overlay is not None
+        if not self._based and not self.no_overlay:
+            self.no_overlay = why
+        return self.no_overlay is not None
 
-    def keep(self, view: View) -> None:
-        view.keeper.call("keep", view=view.name)
+    async def keep(self, view: View) -> None:
+        await view.keeper.call("keep", view=view.name)
         self._based = True
 
-    def close(self) -> None:
+    async def close(self) -> None:
         if self._running:
-            self._containers.end(self._running[0])
+            (container, keeper), self._running = self._running, None
+            keeper.close()
+            await self._containers.end(container)
 
     def _mount(self, target: str, folder: str, lowers: list[str]) -> Mount:
         if not lowers and self._containers.engine.has_subpaths:
@@ -112,40 +126,40 @@ class Workspaces:
         )
         return self._containers.mounted(target, kind="overlay", device="overlay", options=options)
 
-    def _prepare(self, keeper: Keeper, method: str) -> None:
-        tree = self._context.tree()
+    async def _prepare(self, keeper: Keeper, method: str) -> None:
+        tree = await self._context.tree()
         if method == "overlay":
-            keeper.call("mask", paths=tree.hidden)
+            await keeper.call("mask", paths=tree.hidden)
         else:
             message = f"copying the workdir into each sandbox, because {self.no_overlay}"
             self._context.emit(Notice(level="info", message=message))
-            with archive.pack(tree.workdir, tree.walk(), self.owner) as files:
-                keeper.upload(files, "upload")
+            with await abandonable(
+                lambda: archive.pack(tree.workdir, tree.walk(), self.owner)
+            ) as files:
+                await keeper.upload(files, "upload")
         self._prepared.add(method)
 
-    def _keeper(self) -> Keeper:
+    async def _keeper(self) -> Keeper:
         if self._running and self._running[1].alive:
             return self._running[1]
-        self.close()
-        self._running = None
-        image = self._keeper_image()
-        self._volume, self._scratch = self._containers.new_volume("scratch")
-        self.no_overlay = self.no_overlay or self._obstacle()
+        await self.close()
+        image = await self._keeper_image()
+        self._volume, self._scratch = await self._containers.new_volume("scratch")
+        self.no_overlay = self.no_overlay or await self._obstacle()
         with _nonce(self._context) as nonce:
-            container = self._new_container(
+            container = await self._new_container(
                 image, self._containers.volume(self._volume, "/scratch")
             )
-            keeper = Keeper(container.connection, self._context.stop)
+            keeper = Keeper(container.connection, self._tasks)
             self._running = container, keeper
             try:
-                self._learn(container, keeper, nonce)
+                await self._learn(container, keeper, nonce)
             except BaseException:
-                self.close()
-                self._running = None
+                await self.close()
                 raise
         return keeper
 
-    def _new_container(self, image: str, scratch: Mount) -> Container:
+    async def _new_container(self, image: str, scratch: Mount) -> Container:
         # The overlay's lower layer is this volume's folder on the engine's host: its path needs
         # no escaping, and it is the very folder in which the nonce is looked for.
         lower = self._containers.mounted(
@@ -156,7 +170,7 @@ class Workspaces:
         while True:
             try:
                 host: dict[str, object] = {"Mounts": mounts, "CapAdd": _KEEPER_CAPABILITIES}
-                return self._containers.start(
+                return await self._containers.start(
                     "keeper", image, COMMAND, host=host, User="0:0", WorkingDir="/"
                 )
             except RefusedError as error:
@@ -164,10 +178,10 @@ class Workspaces:
                     raise
                 mounts = mounts[:-1]
 
-    def _learn(self, container: Container, keeper: Keeper, nonce: str | None) -> None:
+    async def _learn(self, container: Container, keeper: Keeper, nonce: str | None) -> None:
         name = nonce or os.urandom(16).hex()
         paths = [f"/project/{name}", f"/lower/{name}", "/scratch/mask", "/scratch/upload"]
-        seen = keeper.call("look", paths=[*paths, "/scratch/base"])
+        seen = await keeper.call("look", paths=[*paths, "/scratch/base"])
         self._sees_workdir, sees_lower, masked, uploaded, based = seen["exists"]
         if self._based and not based:
             raise SandboxError("the engine lost what `init` built; run mdtest again")
@@ -177,22 +191,25 @@ class Workspaces:
         if self.no_overlay:
             return
         if self._sees_workdir and sees_lower:
-            with translated("inspect a container"):
-                mounts = self._containers.engine.api.inspect_container(container.name)["Mounts"]
-            self._lower = next(m["Source"] for m in mounts if m["Destination"] == "/lower")
+            engine = self._containers.engine
+            facts = await engine.ask(
+                "inspect a container", engine.api.inspect_container, container.name
+            )
+            self._lower = next(m["Source"] for m in facts["Mounts"] if m["Destination"] == "/lower")
         elif self._based:
             raise SandboxError("the engine no longer sees the workdir; run mdtest again")
         else:
             self.no_overlay = "the engine does not see it" if nonce else "it is read-only"
 
-    def _obstacle(self) -> str | None:
+    async def _obstacle(self) -> str | None:
         engine = self._containers.engine
         if engine.is_desktop:
             return "Docker Desktop cannot overlay it"
         if re.search("rootless|userns", " ".join(engine.info.get("SecurityOptions") or ())):
             return "a rootless or remapped engine cannot overlay it"
         for inner in _mounts_below(self._workdir):
-            if not any(f"{inner}/".startswith(f"{path}/") for path in self._context.tree().hidden):
+            hidden = (await self._context.tree()).hidden
+            if not any(f"{inner}/".startswith(f"{path}/") for path in hidden):
                 return f"an overlay would not show what is mounted at {inner}"
         return None
 

@@ -2,11 +2,11 @@
 
 from mdtest.errors import SandboxError
 from mdtest.sandbox.docker.containers import Containers, Mount
-from mdtest.sandbox.docker.engine import RefusedError, translated
+from mdtest.sandbox.docker.engine import RefusedError
 from mdtest.sandbox.docker.images import DEFAULT_VARIANT, KEEPER_VARIANT, Images, own_tag
-from mdtest.sandbox.once import Once
 from mdtest.sandbox.protocol import AGENT_FOLDER, Context, Request, Tool
 from mdtest.sandbox.shell import BASH
+from mdtest.sandbox.tasks import Background
 from mdtest.specs.project import is_dockerfile
 
 _HAS_AGENT = """
@@ -19,49 +19,49 @@ tar --version | grep -q GNU && cp --version >/dev/null && echo can-keep
 """
 
 
-class Supply:
-    def __init__(self, context: Context, containers: Containers, once: Once) -> None:
-        self._context, self._containers, self._once = context, containers, once
+class Provisioner:
+    def __init__(self, context: Context, containers: Containers, tasks: Background) -> None:
+        self._context, self._containers, self._once = context, containers, tasks.once
         self._images = Images(containers.engine, context.emit)
 
-    def image(self, image: str | None, tool: Tool | None = None) -> str:
+    async def image(self, image: str | None, tool: Tool | None = None) -> str:
         if image is None:
-            return self._own(tool.name if tool else DEFAULT_VARIANT)
+            return await self._own(tool.name if tool else DEFAULT_VARIANT)
         if is_dockerfile(image):
-            tree = self._context.tree
-            return self._once.get(image, lambda: self._images.from_project(image, tree()))
-        return self._once.get(image, lambda: self._images.named(image))
+            tree = await self._context.tree()
+            return await self._once(image, lambda: self._images.from_project(image, tree))
+        return await self._once(image, lambda: self._images.named(image))
 
-    def agent_mounts(self, request: Request) -> list[Mount]:
+    async def agent_mounts(self, request: Request) -> list[Mount]:
         tool, image = request.tool, request.image
         if not (tool and image and request.needs_tool):
             return []
-        if self._once.get(("probe", image, tool), lambda: self._has_agent(image, tool)):
+        if await self._once(("probe", image, tool), lambda: self._has_agent(image, tool)):
             return []
-        name = self._once.get(("volume", tool), lambda: self._agent_volume(tool))
+        name = await self._once(("volume", tool), lambda: self._agent_volume(tool))
         return [self._containers.volume(name, AGENT_FOLDER, read_only=True)]
 
-    def keeper_image(self, tool: Tool | None = None) -> str:
+    async def keeper_image(self, tool: Tool | None = None) -> str:
         """The keeper sees the whole workdir, so a spec's own choice of image is never used."""
-        return self._once.get(("keeper",), lambda: self._pick_keeper_image(tool))
+        return await self._once(("keeper",), lambda: self._pick_keeper_image(tool))
 
-    def _own(self, variant: str) -> str:
-        return self._once.get(("own", variant), lambda: self._images.own(variant))
+    async def _own(self, variant: str) -> str:
+        return await self._once(("own", variant), lambda: self._images.own(variant))
 
-    def _pick_keeper_image(self, tool: Tool | None) -> str:
+    async def _pick_keeper_image(self, tool: Tool | None) -> str:
         for variant in (tool.name if tool else DEFAULT_VARIANT, DEFAULT_VARIANT, KEEPER_VARIANT):
-            if found := self._images.find(own_tag(variant)):
+            if found := await self._images.find(own_tag(variant)):
                 return found
         # The project's own image saves a build, which an engine with no way out cannot do.
         named = self._context.project.settings.image
         if named and not is_dockerfile(named):
-            image = self.image(named)
-            if "can-keep" in self._probe(named, image, _CAN_KEEP):
+            image = await self.image(named)
+            if "can-keep" in await self._probe(named, image, _CAN_KEEP):
                 return image
-        return self._own(KEEPER_VARIANT)
+        return await self._own(KEEPER_VARIANT)
 
-    def _has_agent(self, name: str, tool: Tool) -> bool:
-        said = self._probe(name, self.image(name), _HAS_AGENT, tool.program)
+    async def _has_agent(self, name: str, tool: Tool) -> bool:
+        said = await self._probe(name, await self.image(name), _HAS_AGENT, tool.program)
         if "has-agent" not in said and "has-glibc" not in said:
             raise SandboxError(
                 f'the image "{name}" has neither `{tool.program}` nor the glibc that it needs '
@@ -70,16 +70,16 @@ class Supply:
             )
         return "has-agent" in said
 
-    def _probe(self, name: str, image: str, script: str, *arguments: str) -> str:
+    async def _probe(self, name: str, image: str, script: str, *arguments: str) -> str:
         try:
-            return self._containers.output_of(image, (*BASH, script, "bash", *arguments))
+            return await self._containers.output_of(image, (*BASH, script, "bash", *arguments))
         except RefusedError as error:
             raise explain_start(error, name) from None
 
-    def _agent_volume(self, tool: Tool) -> str:
+    async def _agent_volume(self, tool: Tool) -> str:
         """The engine fills an empty volume from the image of a container that mounts it."""
-        engine, image = self._containers.engine, self._own(tool.name)
-        name = self._containers.new_volume(tool.name)[0]
+        engine, image = self._containers.engine, await self._own(tool.name)
+        name, _ = await self._containers.new_volume(tool.name)
         mount = self._containers.volume(name, AGENT_FOLDER)
         config = {
             "Image": image,
@@ -87,9 +87,9 @@ class Supply:
             "Labels": self._containers.labels,
             "HostConfig": {"Mounts": [mount], "NetworkMode": "none"},
         }
-        with translated("copy the agent into a volume"):
-            donor = engine.api.create_container_from_config(config)["Id"]
-        engine.remove(donor)
+        create = engine.api.create_container_from_config
+        filler = await engine.change("copy the agent into a volume", create, config)
+        await engine.remove(filler["Id"])
         return name
 
 

@@ -1,0 +1,77 @@
+"""Starting sandboxes ahead, while others work. A spare is as fresh as one started on demand."""
+
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
+from typing import Generic, TypeVar
+
+from mdtest.errors import SandboxError
+from mdtest.sandbox.protocol import Request
+from mdtest.sandbox.tasks import Background, Result
+
+T = TypeVar("T")
+MAX_SPARES = 4
+
+
+class Pool(Generic[T]):
+    """Holds one spare of each kind, for the MAX_SPARES kinds that were last asked for."""
+
+    def __init__(
+        self,
+        tasks: Background,
+        start: Callable[[Request], Awaitable[T]],
+        is_usable: Callable[[T], bool],
+        discard: Callable[[T], object],
+    ) -> None:
+        self._tasks, self._start, self._is_usable, self._discard = tasks, start, is_usable, discard
+        self._spares: dict[str, Result[T]] = {}
+        self._started: list[T] = []
+
+    async def take(self, request: Request) -> T:
+        """Return a spare or a new sandbox, and start the next if the request says more follow."""
+        kind = _kind(request)
+        taken = await self._take_spare(kind) or await self._start(request)
+        # Services would idle at some cost, and only one sandbox at a time may have the real folder.
+        plain = request.workspace == "private" and not request.services
+        if plain and request.more_follow and kind not in self._spares:
+            self._spares[kind] = self._tasks.start(lambda: self._start_spare(request))
+            if len(self._spares) > MAX_SPARES:
+                self._give_up(self._spares.pop(next(iter(self._spares))))
+        return taken
+
+    def close(self) -> None:
+        """Discard the spares. Call it once `tasks` has ended, and with it the unfinished starts."""
+        while self._started:
+            self._discard(self._started.pop())
+
+    async def _start_spare(self, request: Request) -> T:
+        self._started.append(spare := await self._start(request))
+        return spare
+
+    async def _take_spare(self, kind: str) -> T | None:
+        if (result := self._spares.pop(kind, None)) is None:
+            return None
+        try:
+            spare = await result.get()
+        except SandboxError:
+            return None
+        except BaseException:
+            self._give_up(result)
+            raise
+        self._started.remove(spare)
+        if self._is_usable(spare):
+            return spare
+        self._discard(spare)
+        return None
+
+    def _give_up(self, result: Result[T]) -> None:
+        async def discard() -> None:
+            self._started.remove(spare := await result.get())
+            self._discard(spare)
+
+        self._tasks.start(discard)
+
+
+def _kind(request: Request) -> str:
+    """The request less what makes no difference to the container."""
+    needs_tool = request.needs_tool and request.image is not None
+    return repr(replace(request, label="", lifetime=0, more_follow=False, needs_tool=needs_tool))
