@@ -176,7 +176,9 @@ def test_doctor_checks_everything_and_init_gives_it_something_to_check(project):
     lines = project.mdtest("doctor").expect(0).stdout.splitlines()
     topics = ["settings", "engine", "image", "isolation", "agent", "credentials"]
     assert [line.split()[:2] for line in lines] == [["ok", topic] for topic in topics]
-    assert "overlay" in lines[3] or "copy" in lines[3]
+    info = project.engine.info()
+    must_copy = "Desktop" in info["OperatingSystem"] or "name=rootless" in info["SecurityOptions"]
+    assert ("a copy for each attempt" if must_copy else "a copy-on-write overlay") in lines[3]
     assert "Claude Code" in lines[4]
     assert (project.model.requests(), project.leftovers()) == ([], [])
 

@@ -77,9 +77,9 @@ async def test_a_connection_that_ends_before_the_exit_is_a_lost_sandbox():
         launcher.end()
 
     with pytest.raises(SandboxError, match="lost"):
-        await Launcher(play).run()
+        await Launcher(play, obeys=False).run()
     with pytest.raises(SandboxError, match="lost"):
-        await Launcher(play).session(1)
+        await Launcher(play, obeys=False).session(1)
 
 
 @pytest.mark.parametrize(("obeys", "output"), [(True, b"last words"), (False, b"")])
