@@ -28,7 +28,7 @@ def namespace(cluster):
 
 @pytest.fixture
 def start(namespace, tmp_path, monkeypatch):
-    """Attaches a back end to a project with the given settings."""
+    """Starts a back end for a project with the given settings."""
     with contextlib.ExitStack() as stack:
 
         def attach(within=namespace, **settings):

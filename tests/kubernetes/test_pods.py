@@ -1,19 +1,24 @@
-"""What is particular to pods, seen through the seam and through the administrator's eyes."""
+"""What is particular to pods, as mdtest and the cluster's administrator see it."""
 
 import json
 import os
 import socket
 from concurrent.futures import ThreadPoolExecutor
 
+import anyio
 import pytest
 
 from mdtest.errors import SandboxError
-from mdtest.sandbox.kubernetes.backend import sweep
+from mdtest.sandbox.kubernetes import backend
 from mdtest.sandbox.protocol import Command, Tool
 from mdtest.specs.settings import Service
 from support.kubernetes import MDTEST_IMAGE, PYTHON_IMAGE, REDIS_IMAGE
 from support.project import wait_until
 from support.sandboxes import sh
+
+
+def sweep(project, kept_too):
+    return anyio.run(lambda: backend.sweep(project, kept_too=kept_too))
 
 
 def interrupted(sandbox, action):
@@ -51,7 +56,7 @@ def test_every_container_is_confined_and_the_pod_has_no_token_and_a_deadline(sta
     assert "ended at its deadline" in str(interrupted(sandbox, bring_the_deadline_forward))
 
 
-def test_an_eviction_is_an_error_that_may_pass(start, namespace):
+def test_an_eviction_is_a_transient_error(start, namespace):
     sandbox = start().open()
     name = namespace.only_pod()
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}

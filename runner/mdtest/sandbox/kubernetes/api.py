@@ -1,12 +1,13 @@
-"""The cluster's API for the pods of one namespace, with its failures in the user's terms."""
+"""The Kubernetes API for the pods of one namespace. Failures become SandboxError."""
 
 import json
 import os
 import re
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
 
+import anyio
 import urllib3
 import websocket
 from kubernetes import config
@@ -17,18 +18,27 @@ from kubernetes.config.incluster_config import InClusterConfigLoader
 from kubernetes.stream import ws_client
 
 from mdtest.errors import SandboxError
-from mdtest.sandbox.kubernetes.channel import Socket
+from mdtest.sandbox.kubernetes.channel import WebSocketChannel
+from mdtest.sandbox.tasks import abandonable
 from mdtest.specs.settings import Settings
 from mdtest.text import one_line, suggest
 
 Object = dict[str, Any]
+T = TypeVar("T")
 
+CALL_SECONDS = 60
 _TIMEOUTS = (10, 30)
+_NETWORK_ERRORS = (
+    urllib3.exceptions.HTTPError,
+    ApiException,
+    websocket.WebSocketException,
+    OSError,
+)
 _OWN_ACCOUNT = "/var/run/secrets/kubernetes.io/serviceaccount"
 
 
 class RefusedError(SandboxError):
-    """The cluster answered, and the answer was no."""
+    """The cluster answered with an error status."""
 
     def __init__(self, message: str, status: int, said: str) -> None:
         super().__init__(message, transient=status in (409, 429) or status >= 500)
@@ -40,7 +50,7 @@ class RefusedError(SandboxError):
 
 
 class Api:
-    """Safe to share between threads, unlike the library's own `stream`."""
+    """Each call of the client library runs on a thread. The constructor blocks."""
 
     def __init__(self, settings: Settings) -> None:
         self._config = Configuration(retries=0, connection_pool_maxsize=settings.jobs * 2 + 4)
@@ -50,70 +60,85 @@ class Api:
         self._pods = f"{self.address}/api/v1/namespaces/{quote(self.namespace, safe='')}/pods"
         self._rest = RESTClientObject(self._config)
 
-    def create(self, pod: Object) -> None:
-        self._request("create a pod", "POST", "", pod)
+    async def create(self, pod: Object) -> None:
+        await self._request("create a pod", "POST", "", pod)
 
-    def get(self, name: str) -> Object | None:
+    async def get(self, name: str) -> Object | None:
         try:
-            return dict(json.loads(self._request("look at a pod", "GET", f"/{name}")))
+            return dict(json.loads(await self._request("look at a pod", "GET", f"/{name}")))
         except RefusedError as error:
             if error.status == 404:
                 return None
             raise
 
-    def labelled(self, selector: str) -> list[Object]:
+    async def labelled(self, selector: str) -> list[Object]:
         query = urlencode({"labelSelector": selector})
-        return list(json.loads(self._request("list pods", "GET", f"?{query}"))["items"])
+        return list(json.loads(await self._request("list pods", "GET", f"?{query}"))["items"])
 
-    def delete(self, name: str) -> bool:
-        """At once, which frees its quota: nothing in it has any use for a graceful end."""
+    async def delete(self, name: str) -> bool:
+        """Delete it with no grace period, which frees its quota. Return whether it existed."""
         try:
-            self._request("delete a pod", "DELETE", f"/{name}?gracePeriodSeconds=0")
+            await self._request("delete a pod", "DELETE", f"/{name}?gracePeriodSeconds=0")
         except RefusedError as error:
             if error.status == 404:
                 return False
             raise
         return True
 
-    def log(self, name: str, container: str, *, previous: bool) -> bytes:
-        """Its last lines, each after a time stamp."""
+    async def log(self, name: str, container: str, *, previous: bool) -> bytes:
+        """Return the container's last lines, each after a time stamp."""
         query = {"container": container, "previous": previous, "tailLines": 5000, "timestamps": 1}
-        return self._request("read a service's log", "GET", f"/{name}/log?{urlencode(query)}")
+        path = f"/{name}/log?{urlencode(query)}"
+        return await self._request("read a service's log", "GET", path)
 
-    def connect(self, name: str, container: str, argv: Sequence[str] | None = None) -> Socket:
+    async def connect(self, name: str, container: str, argv: Sequence[str]) -> WebSocketChannel:
         """Start a process, or with no `argv` attach to the container's first one."""
         verb = "exec" if argv else "attach"
-        query = [("container", container), *(("command", word) for word in argv or ())]
+        query = [("container", container), *(("command", word) for word in argv)]
         query += [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
         url = "ws" + f"{self._pods}/{name}/{verb}?{urlencode(query)}".removeprefix("http")
-        try:
-            return Socket(ws_client.create_websocket(self._config, url, self._headers()))
-        except websocket.WebSocketBadStatusException as error:
-            body = error.resp_body or b""
-            raise self._refused(f"{verb} into a pod", error.status_code, body) from None
-        except (websocket.WebSocketException, OSError) as error:
-            raise self._unreachable(error) from None
+
+        def connect() -> Any:
+            try:
+                return ws_client.create_websocket(self._config, url, self._headers())
+            except websocket.WebSocketBadStatusException as error:
+                body = error.resp_body or b""
+                raise self._refused(f"{verb} into a pod", error.status_code, body) from None
+
+        return WebSocketChannel(await self._call(connect))
 
     def close(self) -> None:
         self._rest.close()
 
-    def _request(self, doing: str, method: str, path: str, body: Object | None = None) -> bytes:
-        headers = {"Content-Type": "application/json", **self._headers()}
+    async def _call(self, call: Callable[[], T]) -> T:
         try:
+            with anyio.fail_after(CALL_SECONDS):
+                return await abandonable(call)
+        except _NETWORK_ERRORS as error:
+            cause = re.sub(r"<[^>]*>:? ?", "", str(getattr(error, "reason", None) or error))
+            raise SandboxError(
+                f"the cluster at {self.address} does not answer ({one_line(cause) or 'timed out'})"
+                "; check kubernetes_context, and that `kubectl get pods` works",
+                transient=True,
+            ) from None
+
+    async def _request(self, doing: str, verb: str, path: str, body: Object | None = None) -> bytes:
+        def request() -> tuple[int, bytes]:
+            headers = {"Content-Type": "application/json", **self._headers()}
             response = self._rest.request(
-                method, self._pods + path, headers, body, _request_timeout=_TIMEOUTS
+                verb, self._pods + path, headers, body, _request_timeout=_TIMEOUTS
             )
-            data = bytes(response.read())
-        except (urllib3.exceptions.HTTPError, ApiException, OSError) as error:
-            raise self._unreachable(error) from None
-        if response.status >= 300:
-            raise self._refused(doing, response.status, data)
+            return response.status, bytes(response.read())
+
+        status, data = await self._call(request)
+        if status >= 300:
+            raise self._refused(doing, status, data)
         if "/log?" not in path and not data.lstrip().startswith(b"{"):
             raise SandboxError(f"{self.address} is no Kubernetes API; check the kubeconfig")
         return data
 
     def _headers(self) -> dict[str, str]:
-        """Asked for each time, since tokens expire during a long run."""
+        """Return the current token's header. Tokens expire during a long run."""
         token = self._config.auth_settings().get("BearerToken")
         return {"authorization": token["value"] or ""} if token else {}
 
@@ -136,14 +161,6 @@ class Api:
             f"({one_line(said, 1000)}); {remedy}",
             status,
             said,
-        )
-
-    def _unreachable(self, error: Exception) -> SandboxError:
-        cause = re.sub(r"<[^>]*>:? ?", "", str(getattr(error, "reason", None) or error))
-        return SandboxError(
-            f"the cluster at {self.address} does not answer ({one_line(cause)}); "
-            "check kubernetes_context, and that `kubectl get pods` works",
-            transient=True,
         )
 
 

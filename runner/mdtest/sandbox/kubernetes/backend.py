@@ -1,23 +1,28 @@
 """The Kubernetes back end. Only opening a sandbox imports the client, an optional extra."""
 
 import re
+from collections.abc import AsyncIterator
+from contextlib import ExitStack, aclosing, asynccontextmanager, closing, suppress
 from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
+import anyio
+
 from mdtest.errors import SandboxError, ServiceError
-from mdtest.events import Notice
 from mdtest.sandbox.kubernetes import manifest
 from mdtest.sandbox.kubernetes.files import Files
-from mdtest.sandbox.once import Once
 from mdtest.sandbox.protocol import Context, Request, Sandbox
+from mdtest.sandbox.tasks import Result, abandonable, background
 from mdtest.specs.project import Project, is_dockerfile
 from mdtest.specs.settings import Settings
 
 if TYPE_CHECKING:
+    from mdtest.sandbox.kubernetes.api import Api
     from mdtest.sandbox.kubernetes.pod import Pod
     from mdtest.sandbox.kubernetes.pods import Pods
 
+_SWEEP_SECONDS = 10
 _NO_CLIENT = (
     'sandbox = "kubernetes" needs the Kubernetes client; '
     "in your clone of mdtest, run: pip install '.[kubernetes]'"
@@ -27,14 +32,18 @@ _LACKED_RIGHTS = re.compile(rb"(?i)operation not permitted|permission denied")
 
 
 class KubernetesBackend:
-    def __init__(self) -> None:
-        self._pods: Pods | None = None
-        self._demoted: set[str] = set()
-
-    def attach(self, context: Context) -> None:
+    @asynccontextmanager
+    async def running(self, context: Context) -> AsyncIterator[None]:
         self._context = context
-        self._once = Once(context.stop)
-        self._files = Files(context, self._once)
+        self._demoted: set[str] = set()
+        self._sweep: Result[int] | None = None
+        with ExitStack() as self._resources:
+            async with background() as self._tasks:
+                self._files = Files(context, self._tasks, self._resources)
+                yield
+                if self._sweep:
+                    with anyio.move_on_after(_SWEEP_SECONDS), suppress(SandboxError):
+                        await self._sweep.get()
 
     def refusal(self, request: Request, settings: Settings) -> str | None:
         if find_spec("kubernetes") is None:
@@ -67,61 +76,48 @@ class KubernetesBackend:
                 )
         return None
 
-    def image_id(self, request: Request) -> str:
+    async def image_id(self, request: Request) -> str:
         self._admit(request)
         images = manifest.images_of(request, self._context.project.settings)
-        return " ".join(
-            self._once.get(("id", image), partial(self._identify, image, request.lifetime))
-            for container, image in images.items()
-            if container != manifest.KEEPER
-        )
+        del images[manifest.KEEPER]
+        probes = [(name, partial(self._probe, name, request.lifetime)) for name in images.values()]
+        return " ".join([await self._tasks.once(("id", name), probe) for name, probe in probes])
 
-    def describe(self) -> str:
-        pods = self._connect()
-        pods.ask(lambda: pods.api.labelled(f"{manifest.SESSION}={pods.session}"))
+    async def describe(self) -> str:
+        pods = await self._connect()
+        await pods.api.labelled(f"{manifest.SESSION}={pods.session}")
         return f'Kubernetes at {pods.api.address}, in the namespace "{pods.api.namespace}"'
 
-    def method(self) -> str:
+    async def method(self) -> str:
         return "a copy streamed to each pod"
 
-    def open(self, request: Request) -> Sandbox:
-        pod = self._start(request)
-        from mdtest.sandbox.kubernetes.sandbox import KubernetesSandbox
+    @asynccontextmanager
+    async def open(self, request: Request) -> AsyncIterator[Sandbox]:
+        self._admit(request)
+        pods = await self._connect()
+        from mdtest.sandbox.kubernetes.sandbox import open_sandbox
 
-        sandbox = None
-        try:
-            sandbox = KubernetesSandbox(self._connect(), pod, request, self._files)
-            sandbox.populate()
-        except BaseException:
-            (sandbox.discard if sandbox else pod.remove)()
-            raise
-        return sandbox
-
-    def close(self) -> None:
-        self._once.settle(2)
-        if self._pods:
-            self._pods.close()
-        self._files.close()
+        async with (
+            aclosing(await self._start(pods, request)) as pod,
+            open_sandbox(pods, pod, request, self._files) as sandbox,
+        ):
+            yield sandbox
 
     def _admit(self, request: Request) -> None:
         if refusal := self.refusal(request, self._context.project.settings):
             raise SandboxError(refusal)
 
-    def _identify(self, image: str, patience: float) -> str:
-        """Only a node can tell what a name stands for."""
-        pods = self._connect()
+    async def _probe(self, image: str, patience: float) -> str:
+        """Return an image's id. Only a node can tell what a name stands for."""
+        pods = await self._connect()
         from mdtest.sandbox.kubernetes.pod import Pod
 
+        request = Request(manifest.PROBE, lifetime=patience)
         description = manifest.probe_pod(self._context, image, pods.session)
-        pod = Pod(pods, Request(manifest.PROBE, lifetime=patience), description)
-        try:
-            return pod.identify()
-        finally:
-            pod.remove()
+        async with aclosing(Pod(pods, request, description)) as pod:
+            return await pod.image_id()
 
-    def _start(self, request: Request) -> "Pod":
-        self._admit(request)
-        pods = self._connect()
+    async def _start(self, pods: "Pods", request: Request) -> "Pod":
         from mdtest.sandbox.kubernetes.pod import Pod
 
         while True:
@@ -129,56 +125,59 @@ class KubernetesBackend:
             description = manifest.sandbox_pod(self._context, request, pods.session, demoted)
             pod = Pod(pods, request, description)
             try:
-                pod.start()
+                await pod.start()
             except BaseException as error:
-                pod.remove()
-                if isinstance(error, ServiceError) and self._demote(request, error, demoted):
+                await pod.aclose()
+                if isinstance(error, ServiceError) and self._demote(pods, request, error, demoted):
                     continue
                 raise
             return pod
 
-    def _demote(self, request: Request, error: ServiceError, demoted: frozenset[str]) -> bool:
-        """Many images start as root only to switch users, which takes capabilities."""
+    def _demote(
+        self, pods: "Pods", request: Request, error: ServiceError, demoted: frozenset[str]
+    ) -> bool:
+        """Return whether to try again as a user. Many images start as root only to switch users."""
         image = request.services[error.service].image
         if image in demoted or not _LACKED_RIGHTS.search(error.logs[error.service]):
             return False
         self._demoted.add(image)
-        self._connect().say_once(
+        pods.say_once(
             image,
             f'the service "{error.service}" lacked rights, since pods have no capabilities; '
             f"starting it as user {manifest.SERVICE_USER}",
         )
         return True
 
-    def _connect(self) -> "Pods":
-        return self._pods or self._once.get("cluster", self._first_connection)
+    async def _connect(self) -> "Pods":
+        return await self._tasks.once("cluster", self._first_connection)
 
-    def _first_connection(self) -> "Pods":
-        _need_client()
-        from mdtest.sandbox.kubernetes.pods import Pods
+    async def _first_connection(self) -> "Pods":
+        api = await abandonable(_open_api, self._context.project.settings)
+        from mdtest.sandbox.kubernetes.pods import Pods, sweep
 
-        self._pods = Pods(self._context)
+        self._resources.callback(api.close)
+        pods = Pods(self._context, api, self._tasks)
+        self._sweep = self._tasks.start(partial(sweep, api, spared=pods.session))
         if self._context.project.settings.network == "none":
             message = (
                 'network = "none" does not cut a pod off by itself; the namespace needs the '
                 "NetworkPolicy in docs/kubernetes.md"
             )
-            self._context.emit(Notice(level="warning", message=message))
-        return self._pods
+            pods.say_once("network", message, "warning")
+        return pods
 
 
-def sweep(project: Project, *, kept_too: bool) -> int:
+async def sweep(project: Project, *, kept_too: bool) -> int:
     """Remove the pods that dead runs left in the project's namespace, and count them."""
-    _need_client()
-    from mdtest.sandbox.kubernetes import api, pods
+    with closing(await abandonable(_open_api, project.settings)) as api:
+        from mdtest.sandbox.kubernetes import pods
 
-    cluster = api.Api(project.settings)
-    try:
-        return pods.sweep(cluster, kept_by=str(project.workdir) if kept_too else None)
-    finally:
-        cluster.close()
+        return await pods.sweep(api, kept_by=str(project.workdir) if kept_too else None)
 
 
-def _need_client() -> None:
+def _open_api(settings: Settings) -> "Api":
     if find_spec("kubernetes") is None:
         raise SandboxError(_NO_CLIENT)
+    from mdtest.sandbox.kubernetes.api import Api
+
+    return Api(settings)

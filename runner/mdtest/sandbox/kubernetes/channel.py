@@ -1,86 +1,80 @@
-"""A Channel over the WebSocket of an exec or an attach."""
+"""A Channel over the WebSocket of an exec or an attach. It uses no thread."""
 
 import json
-import selectors
-import socket
 import ssl
-import threading
-import time
 from contextlib import suppress
+from typing import Any
 
-from websocket import ABNF, WebSocket, WebSocketException
+import anyio
+from websocket import ABNF, WebSocketException
 
-from mdtest.sandbox.channel import POLL_SECONDS
 from mdtest.sandbox.protocol import Stream
 
 # The first byte of a message names its stream.
 _STDIN, _STDOUT, _STDERR, _STATUS = b"\0", b"\1", b"\2", b"\3"
 _FRAME = 32 * 1024
-_STALL_SECONDS = 60
-_PING_SECONDS = 15
+# Load balancers cut idle connections, and a cut one may never say so.
+_PING_SECONDS, _PINGS = 15, 5
+_BROKEN = (WebSocketException, OSError, ValueError, anyio.ClosedResourceError)
 
 
-class Socket:
-    def __init__(self, connection: WebSocket) -> None:
-        assert connection.sock is not None
-        self._connection, self._raw = connection, connection.sock
-        connection.settimeout(_STALL_SECONDS)
-        # TLS state must not be touched by a sender and a receiver at once.
-        self._turn = threading.Lock()
-        self._selector = selectors.PollSelector()
-        self._selector.register(self._raw, selectors.EVENT_READ)
-        self._quiet_since, self._unanswered = time.monotonic(), 0
-        self._closed = False
+class WebSocketChannel:
+    def __init__(self, connection: Any) -> None:
+        """`connection` is a `websocket.WebSocket` after its handshake."""
+        self._connection, self._socket = connection, connection.sock
+        self._socket.setblocking(False)
+        self._sending = anyio.Lock()
+        self._unsent, self._stream = bytearray(), b""
 
-    def send(self, data: bytes) -> None:
+    async def send(self, data: bytes) -> None:
         try:
             for start in range(0, len(data), _FRAME):
-                with self._turn:
-                    self._connection.send_binary(_STDIN + data[start : start + _FRAME])
-        except (WebSocketException, OSError, ValueError):
+                await self._send_frame(ABNF.OPCODE_BINARY, _STDIN + data[start : start + _FRAME])
+        except _BROKEN:
             raise EOFError from None
 
-    def receive(self) -> tuple[Stream, bytes] | None:
-        try:
-            message = self._next_message()
-        except (WebSocketException, OSError, ValueError):
-            raise EOFError from None
-        stream, data = message[:1], message[1:]
-        if data and stream in (_STDOUT, _STDERR):
-            return ("out" if stream == _STDOUT else "err"), data
-        if data and stream == _STATUS:
-            status = json.loads(data)
-            if status.get("reason") == "InternalError":  # the process never started
-                return "err", str(status.get("message")).encode()
-        return None
+    async def receive(self) -> tuple[Stream, bytes]:
+        with suppress(*_BROKEN):
+            while (frame := await self._receive_frame()).opcode != ABNF.OPCODE_CLOSE:
+                data = frame.data
+                if frame.opcode == ABNF.OPCODE_PING:
+                    await self._send_frame(ABNF.OPCODE_PONG, data)
+                if frame.opcode == ABNF.OPCODE_BINARY:
+                    self._stream, data = data[:1], data[1:]
+                elif frame.opcode != ABNF.OPCODE_CONT:  # a proxy may split a message
+                    continue
+                if data and self._stream in (_STDOUT, _STDERR):
+                    return ("out" if self._stream == _STDOUT else "err"), data
+                if data and self._stream == _STATUS:
+                    status = json.loads(data)
+                    if status.get("reason") == "InternalError":  # the process never started
+                        return "err", str(status.get("message")).encode()
+        raise EOFError
 
     def close(self) -> None:
-        self._closed = True
-        with suppress(OSError):
-            socket.socket.shutdown(self._raw, socket.SHUT_RDWR)  # wakes whoever has the turn
-        with self._turn:
-            self._raw.close()
+        if self._socket.fileno() >= 0:
+            anyio.notify_closing(self._socket)
+            self._socket.close()
 
-    def _next_message(self) -> bytes:
-        if self._closed:
-            raise EOFError
-        with self._turn:
-            decrypted = isinstance(self._raw, ssl.SSLSocket) and self._raw.pending()
-        if not decrypted and not self._selector.select(POLL_SECONDS):
-            self._keep_alive()
-            return b""
-        with self._turn:
-            kind, frame = self._connection.recv_data_frame(control_frame=True)
-        self._quiet_since, self._unanswered = time.monotonic(), 0
-        if kind == ABNF.OPCODE_CLOSE:
-            raise EOFError
-        return bytes(frame.data) if kind == ABNF.OPCODE_BINARY else b""
+    async def _send_frame(self, opcode: int, data: bytes) -> None:
+        async with self._sending:
+            # The rest of a frame whose sender was cancelled goes first.
+            self._unsent += ABNF.create_frame(data, opcode).format()
+            while self._unsent:
+                try:
+                    del self._unsent[: self._socket.send(self._unsent)]
+                except (BlockingIOError, ssl.SSLWantWriteError):
+                    with anyio.fail_after(_PING_SECONDS * _PINGS):
+                        await anyio.wait_writable(self._socket)
 
-    def _keep_alive(self) -> None:
-        """Load balancers cut idle connections, and a cut one may never say so."""
-        if time.monotonic() - self._quiet_since > _PING_SECONDS:
-            if self._unanswered * _PING_SECONDS > _STALL_SECONDS:
-                raise EOFError
-            self._quiet_since, self._unanswered = time.monotonic(), self._unanswered + 1
-            with self._turn:
-                self._connection.ping()
+    async def _receive_frame(self) -> Any:
+        await anyio.lowlevel.checkpoint()
+        for _ in range(_PINGS):
+            with anyio.move_on_after(_PING_SECONDS):
+                while True:
+                    try:
+                        return self._connection.recv_frame()  # it keeps half a frame for later
+                    except (BlockingIOError, ssl.SSLWantReadError):
+                        await anyio.wait_readable(self._socket)
+            await self._send_frame(ABNF.OPCODE_PING, b"")
+        raise TimeoutError

@@ -1,43 +1,41 @@
-"""What every private workspace of a run starts from, packed once."""
+"""The archive that every private workspace of a run is unpacked from."""
 
 import gzip
 import io
 import os
 import shutil
 import tempfile
+from contextlib import ExitStack
 from typing import IO, cast
 
 from mdtest.errors import SandboxError
 from mdtest.sandbox import archive
 from mdtest.sandbox.kubernetes.manifest import user_of
-from mdtest.sandbox.once import Once
 from mdtest.sandbox.protocol import Context
+from mdtest.sandbox.tasks import Background, abandonable
+from mdtest.specs.tree import Tree
 
 
 class Files:
-    def __init__(self, context: Context, once: Once) -> None:
-        self._context, self._once = context, once
-        self._project: IO[bytes] | None = None
-        self._base: IO[bytes] | None = None
+    def __init__(self, context: Context, tasks: Background, resources: ExitStack) -> None:
+        self._context, self._tasks, self._resources = context, tasks, resources
+        self.base: IO[bytes] | None = None
+        """Once `init` has run, an archive of the folders work and home."""
 
-    def archive(self) -> tuple[IO[bytes], str]:
-        """A reader of the caller's own, and the folder of a view in which to unpack it."""
-        file, part = (self._base, ".") if self._base else (self._once.get(self, self._pack), "work")
-        return cast(IO[bytes], _Reader(file)), part
+    def temporary(self) -> IO[bytes]:
+        """Return an empty file that lasts as long as the run."""
+        return self._resources.enter_context(tempfile.TemporaryFile())
 
-    def rebase(self, base: IO[bytes]) -> None:
-        """From now on, start from this archive of the folders work and home."""
-        base.flush()
-        self._base = base
+    async def archive(self) -> tuple[IO[bytes], str]:
+        """Return a new reader of the archive, and the folder of a view to unpack it in."""
 
-    def close(self) -> None:
-        for file in (self._project, self._base):
-            if file:
-                file.close()
+        async def pack() -> IO[bytes]:
+            return await abandonable(self._pack, await self._context.tree(), self.temporary())
 
-    def _pack(self) -> IO[bytes]:
-        tree = self._context.tree()
-        self._project = packed = tempfile.TemporaryFile()  # noqa: SIM115 - `close` closes it
+        file = self.base or await self._tasks.once(self, pack)
+        return cast(IO[bytes], _Reader(file)), "." if self.base else "work"
+
+    def _pack(self, tree: Tree, packed: IO[bytes]) -> IO[bytes]:
         try:
             # Every byte passes through the API server and the kubelet, once for each pod.
             with (
@@ -54,7 +52,7 @@ class Files:
 
 
 class _Reader(io.RawIOBase):
-    """Reads a shared file from its start, whatever other threads do with it."""
+    """Reads a shared file from its start, at an offset of its own."""
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._offset = file, 0

@@ -1,36 +1,36 @@
 """A service's output, read while the kubelet may be restarting the service."""
 
 import re
-import time
+
+import anyio
 
 from mdtest.errors import SandboxError
+from mdtest.sandbox.container import LOG_BYTES
 from mdtest.sandbox.kubernetes.api import Api, RefusedError
-
-LOG_BYTES = 256 * 1024
 
 _STAMP = re.compile(rb"^\d{4}-\S+ ", re.MULTILINE)
 _SETTLING_SECONDS = 5
 
 
-def service_log(api: Api, pod: str, container: str) -> bytes:
-    """Of its last two lives. If it has ever ended, one of them is whole and tells why."""
-    deadline = time.monotonic() + _SETTLING_SECONDS
-    # In this order, a restart between the two looks cannot hide the life that ended.
-    now, before = (_life(api, pod, container, previous) for previous in (False, True))
-    if before is None:  # removed because the next life has ended too, perhaps after that look
+async def service_log(api: Api, pod: str, container: str) -> bytes:
+    """Return the output of its last two starts. If it ever exited, one of them shows why."""
+    # In this order, a restart between the two requests cannot hide the start that failed.
+    now, before = [await _log(api, pod, container, previous) for previous in (False, True)]
+    if before is None:  # removed because the next one has exited too, perhaps after that request
         now, before = None, b""
-    while now is None and time.monotonic() < deadline:
-        time.sleep(0.1)
-        now = _life(api, pod, container, previous=False)
+    with anyio.move_on_after(_SETTLING_SECONDS):
+        while now is None:
+            await anyio.sleep(0.1)
+            now = await _log(api, pod, container, previous=False)
     if now is None:
         now = b"mdtest: the node no longer has this service's latest output\n"
     return (now if before == now else before + now)[-LOG_BYTES:]
 
 
-def _life(api: Api, pod: str, container: str, previous: bool) -> bytes | None:
-    """None if the node has removed what its status still names."""
+async def _log(api: Api, pod: str, container: str, previous: bool) -> bytes | None:
+    """Return None if the node has removed a container that the pod's status still names."""
     try:
-        log = api.log(pod, container, previous=previous)
+        log = await api.log(pod, container, previous=previous)
     except SandboxError as error:
         is_denied = isinstance(error, RefusedError) and error.is_about_rights
         return f"mdtest: {error}\n".encode() if is_denied and not previous else b""

@@ -1,4 +1,4 @@
-"""What one sandbox's pod looks like. It never holds a credential: those travel on stdin."""
+"""The manifest of a sandbox's pod. It never holds a credential: those travel on stdin."""
 
 import os
 import re
@@ -38,7 +38,7 @@ def user_of(context: Context) -> tuple[int, int]:
 
 
 def images_of(request: Request, settings: Settings) -> dict[str, str]:
-    """By container. `refusal` has made sure that there is one for each."""
+    """Return each container's image. `refusal` has made sure that there is one for each."""
     own = settings.kubernetes_image
     shared = None if is_dockerfile(settings.image) else settings.image
     services = {service_container(name, request): s.image for name, s in request.services.items()}
@@ -110,7 +110,7 @@ def sandbox_pod(context: Context, request: Request, session: str, demoted: Colle
 
 
 def probe_pod(context: Context, image: str, session: str) -> Any:
-    """A pod that only makes a node pull an image, and say what it got."""
+    """Return a pod that only makes a node pull an image and report its id."""
     user = {"runAsUser": SERVICE_USER, "runAsNonRoot": True}
     container = _container(PROBE, image, context.project.settings, user)
     container |= {"command": ["true"], "resources": _resources(0.5, 64 * _MIB, 4)}

@@ -1,106 +1,133 @@
-"""One pod: waiting until it runs, reaching into it, and telling why it stopped."""
+"""One pod: starting it, connecting to it, explaining why it stopped, and removing it."""
 
-import threading
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
+
+import anyio
 
 from mdtest.errors import SandboxError, ServiceError
 from mdtest.events import Progress
+from mdtest.sandbox.channel import Channel
+from mdtest.sandbox.container import READY_SECONDS
 from mdtest.sandbox.kubernetes import manifest
 from mdtest.sandbox.kubernetes.api import Object, RefusedError
-from mdtest.sandbox.kubernetes.channel import Socket
 from mdtest.sandbox.kubernetes.logs import service_log
 from mdtest.sandbox.kubernetes.manifest import KEEPER, PROBE, SANDBOX
-from mdtest.sandbox.kubernetes.pods import Pods
+from mdtest.sandbox.kubernetes.pods import Pods, back_off
 from mdtest.sandbox.protocol import Request
+from mdtest.sandbox.tasks import Result
 from mdtest.text import one_line
-
-READY_SECONDS = 60
 
 _PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
 # A pod's status lags behind what has happened to it.
 _STATUS_LAG_SECONDS = 5
 _API_OUTAGE_SECONDS = 20
 _QUIET_SECONDS = 5
+_REMOVAL_SECONDS = 10
 
 
 class Pod:
+    """Use it with `aclosing`."""
+
     def __init__(self, pods: Pods, request: Request, description: Object) -> None:
         self._pods, self._request, self._description = pods, request, description
         self.name: str = description["metadata"]["name"]
+        self.keep = False
+        """Whether closing leaves it in the cluster."""
         spec = description["spec"]
         containers = [*spec.get("initContainers", ()), *spec["containers"]]
         self._images: dict[str, str] = {each["name"]: each["image"] for each in containers}
         """In the order in which they start."""
         self._services = {manifest.service_container(n, request): n for n in request.services}
-        self._holds: list[Socket] = []
+        self._creation: Result[None] | None = None
+        self._attached: list[Channel] = []
         self._waiting_since: dict[str, float] = {}
         self._loss: SandboxError | None = None
 
-    def start(self) -> None:
-        """Return once the services are ready and the pod's life hangs on this process's."""
-        self._launch()
+    async def start(self) -> None:
+        """Wait until the services are ready, and attach, so that the pod ends with this process."""
+        await self._launch()
         for container in (SANDBOX, KEEPER):
-            self._holds.append(hold := self.connect(container))
-            threading.Thread(target=_hold, args=(hold,), daemon=True).start()
+            self._attached.append(channel := await self.connect(container))
+            self._pods.tasks.start(partial(_keep_open, channel))
 
-    def identify(self) -> str:
-        """The id of a probe's image."""
-        return str(_statuses(self._launch())[PROBE]["imageID"])
+    async def image_id(self) -> str:
+        """Start a probe's pod, and return the id of its image."""
+        return str(_statuses(await self._launch())[PROBE]["imageID"])
 
-    def connect(self, container: str, argv: Sequence[str] | None = None) -> Socket:
+    async def connect(self, container: str, argv: Sequence[str] = ()) -> Channel:
         try:
-            return self._pods.ask(lambda: self._pods.api.connect(self.name, container, argv))
+            return await self._pods.api.connect(self.name, container, argv)
         except RefusedError as error:
-            raise error if error.is_about_rights else self.loss() or error from None
+            raise error if error.is_about_rights else await self.loss() or error from None
 
-    def service_logs(self) -> dict[str, bytes]:
+    async def service_logs(self) -> dict[str, bytes]:
         api, services = self._pods.api, self._services.items()
-        return {name: service_log(api, self.name, container) for container, name in services}
+        return {name: await service_log(api, self.name, container) for container, name in services}
 
-    def loss(self, patience: float = _STATUS_LAG_SECONDS) -> SandboxError | None:
-        """Why the pod has ended, if it has."""
+    async def loss(self, patience: float = _STATUS_LAG_SECONDS) -> SandboxError | None:
+        """Return why the pod has ended, or None if it still runs after `patience` seconds."""
         since = time.monotonic()
         while self._loss is None:
-            self._loss = self._why_ended(self._look())
+            self._loss = self._why_ended(await self._get())
             if self._loss or time.monotonic() - since >= patience:
                 break
-            self._pods.pause(since)
+            await back_off(since)
         return self._loss
 
-    def lost(self) -> SandboxError:
-        """Explains a connection that broke."""
-        return self.loss() or SandboxError(
+    async def lost(self) -> SandboxError:
+        """Return the error that explains a broken connection."""
+        return await self.loss() or SandboxError(
             f"lost the connection to the pod {self.name}; check the way to the cluster, "
             "and that `memory` is high enough",
             transient=True,
         )
 
-    def hang_up(self) -> None:
-        while self._holds:
-            self._holds.pop().close()
+    async def aclose(self) -> None:
+        while self._attached:
+            self._attached.pop().close()
+        creation, self._creation = self._creation, None
+        try:
+            if creation and not self.keep:
+                with anyio.fail_after(_REMOVAL_SECONDS, shield=True):
+                    with suppress(SandboxError):  # only the answer may have been lost
+                        await creation.get()
+                    await self._pods.api.delete(self.name)
+        except (SandboxError, TimeoutError) as error:
+            cause = str(error) or "the cluster does not answer"
+            message = f"{cause}; `mdtest clean` removes what this run left"
+            self._pods.say_once("removal", message, "warning")
+        self._pods.released(self.name)
 
-    def remove(self) -> None:
-        self.hang_up()
-        self._pods.remove(self.name)
+    async def _create(self) -> None:
+        since, pods = time.monotonic(), self._pods
+        while True:
+            # In a task of its own, so that a cancelled start can wait for it and delete the pod.
+            self._creation = pods.tasks.start(partial(pods.api.create, self._description))
+            try:
+                return await self._creation.get()
+            except RefusedError as error:
+                self._creation = None
+                await pods.wait_for_quota(error, since, self._request.lifetime)
 
-    def _look(self) -> Object | None:
+    async def _get(self) -> Object | None:
         since = time.monotonic()
         while True:
             try:
-                return self._pods.ask(lambda: self._pods.api.get(self.name))
+                return await self._pods.api.get(self.name)
             except SandboxError as error:
                 if not error.transient or time.monotonic() - since > _API_OUTAGE_SECONDS:
                     raise
-            self._pods.pause(since - 10)
+            await back_off(since - 10)
 
-    def _launch(self) -> Object:
-        self._pods.create(self._description, self._request.lifetime)
+    async def _launch(self) -> Object:
+        await self._create()
         since, task, shown = time.monotonic(), f"Starting the pod {self.name}", ""
         try:
             while True:
-                pod = self._look()
+                pod = await self._get()
                 statuses = _statuses(pod or {})
                 if pod and statuses.get(PROBE, {}).get("imageID"):
                     return pod  # whether or not its command could start
@@ -114,13 +141,16 @@ class Pod:
                     return pod
                 if doing != shown and time.monotonic() - since > _QUIET_SECONDS:
                     self._pods.context.emit(Progress(task, shown := doing))
-                self._pods.pause(since)
+                await back_off(since)
+        except ServiceError as error:
+            error.logs = await self.service_logs()
+            raise
         finally:
             if shown:
                 self._pods.context.emit(Progress(task, "", done=True))
 
     def _check_progress(self, pod: Object, since: float) -> str | None:
-        """What the pod waits for, or None once it runs. Raises when that has taken too long."""
+        """Return what the pod waits for, or None once it runs. Raise if it has taken too long."""
         if not pod["spec"].get("nodeName"):
             scheduling = _condition(pod, "PodScheduled")
             why = one_line(scheduling.get("message", "no scheduler has taken it"), 500)
@@ -135,7 +165,7 @@ class Pod:
                     "lower `memory`, `cpus` or `jobs`, or add a node"
                 )
             return "waiting for a node"
-        self._pods.placed(self.name)
+        self._pods.scheduled(self.name)
         statuses = _statuses(pod)
         waiting = next((c for c in self._images if not _is_up(statuses, c)), "")
         if not waiting:
@@ -154,7 +184,7 @@ class Pod:
         return doing
 
     def _check_container(self, container: str, status: Object) -> None:
-        """Raises if it cannot start."""
+        """Raise if the container cannot start."""
         image, waiting = self._images.get(container), status["state"].get("waiting", {})
         ended = status["state"].get("terminated") or status.get("lastState", {}).get("terminated")
         reason = waiting.get("reason", "")
@@ -212,17 +242,14 @@ class Pod:
     def _service_failed(self, container: str, what: str) -> ServiceError:
         name = self._services[container]
         return ServiceError(
-            f'the service "{name}" {what}; check its image, command, env and ready',
-            self.service_logs(),
-            name,
+            f'the service "{name}" {what}; check its image, command, env and ready', {}, name
         )
 
 
-def _hold(connection: Socket) -> None:
-    with suppress(EOFError):
-        connection.send(b"\n")
-        while True:
-            connection.receive()
+async def _keep_open(channel: Channel) -> None:
+    await channel.send(b"\n")
+    while True:
+        await channel.receive()  # this sends the pings
 
 
 def _statuses(pod: Object) -> dict[str, Object]:
