@@ -1,5 +1,6 @@
 """What can happen in a run, and how it ended."""
 
+# ruff: noqa: F401
 from mdtest.events.model import (
     EVENTS_SCHEMA,
     AttemptEnd,
@@ -21,7 +22,7 @@ from mdtest.events.model import (
     SlowSpec,
     Summary,
 )
-from mdtest.events.outcome import new_run_id, now, summarize
+from mdtest.events.outcome import SLOWEST, new_run_id, now, summarize
 from mdtest.events.results import (
     AttemptResult,
     Category,
@@ -36,40 +37,3 @@ from mdtest.events.results import (
     Trust,
     total_cost,
 )
-
-__all__ = [
-    "EVENTS_SCHEMA",
-    "AttemptEnd",
-    "AttemptResult",
-    "Category",
-    "ChangedFile",
-    "Check",
-    "Counts",
-    "Entry",
-    "Event",
-    "FileEnd",
-    "FileStart",
-    "Happening",
-    "Listener",
-    "Notice",
-    "Output",
-    "Phase",
-    "PhaseStart",
-    "Plan",
-    "PlannedSpec",
-    "Progress",
-    "ProofState",
-    "Reason",
-    "Record",
-    "Shard",
-    "SlowSpec",
-    "SpecResult",
-    "Status",
-    "Summary",
-    "Tokens",
-    "Trust",
-    "new_run_id",
-    "now",
-    "summarize",
-    "total_cost",
-]

@@ -15,8 +15,6 @@ from mdtest.files import replacing
 from mdtest.results.folder import ResultsFolder, RunFolder
 from mdtest.results.journal import Journal
 from mdtest.specs.project import Project
-from mdtest.store.liveness import is_live
-from mdtest.store.order import newest_first
 
 _RUNS_SEARCHED = 50
 
@@ -52,8 +50,8 @@ def find_interrupted(project: Project, wanted: set[str]) -> Interrupted | None:
     plan: Plan | None = None
     later: set[str] = set()
     finished: dict[str, Finished] = {}
-    for run in newest_first(ResultsFolder(project.results_dir))[:_RUNS_SEARCHED]:
-        log = _Log() if is_live(run) else _read(run)
+    for run in ResultsFolder(project.results_dir).newest_first()[:_RUNS_SEARCHED]:
+        log = _Log() if run.is_live() else _read(run)
         if log.plan is None or log.plan.dry_run or log.plan.workdir != str(project.workdir):
             continue
         if plan is None and not log.is_whole and log.plan.specs:

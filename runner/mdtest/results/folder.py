@@ -1,7 +1,10 @@
 """Where a run keeps its files, and how its logs are read back."""
 
+import fcntl
 import json
+import time
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -11,6 +14,8 @@ from pydantic import TypeAdapter, ValidationError
 from mdtest.errors import UsageError
 from mdtest.events.model import EVENTS_SCHEMA, Entry, Event
 from mdtest.files import adopt, make_folder, write_file
+
+_STARTING_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -57,6 +62,26 @@ class RunFolder:
                 except ValidationError:
                     continue
 
+    def began(self) -> str:
+        """The first event's time, or "" for a log with no event that this version reads."""
+        # Ids tell only the second, and file times do not outlive a copy.
+        with suppress(UsageError):
+            for event in self.events():
+                return event.timestamp
+        return ""
+
+    def is_live(self) -> bool:
+        """A run holds a lock on its log, which the system releases however the process ends."""
+        try:
+            if not self.events_file.exists() or self.events_file.stat().st_size == 0:
+                # It may be about to take its lock, and a probe must not get in the way.
+                return time.time() - self.path.stat().st_mtime < _STARTING_SECONDS
+            with self.events_file.open("rb") as log:
+                fcntl.flock(log, fcntl.LOCK_SH | fcntl.LOCK_NB)
+        except OSError as error:
+            return isinstance(error, BlockingIOError)
+        return False
+
     def transcript(self, slug: str, number: int) -> Iterator[Entry]:
         path = self.transcript_file(slug, number)
         if not path.is_file():
@@ -94,6 +119,9 @@ class ResultsFolder:
     def runs(self) -> list[RunFolder]:
         """Every run that has a log, in no particular order."""
         return [RunFolder(log.parent) for log in self.path.glob("runs/*/events.ndjson")]
+
+    def newest_first(self) -> list[RunFolder]:
+        return sorted(self.runs(), key=lambda run: (run.began(), run.path.name), reverse=True)
 
     def prepare(self) -> None:
         """Make the folder, which ignores itself in git."""

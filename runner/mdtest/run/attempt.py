@@ -148,7 +148,7 @@ class Attempt:
             lack = "the agent wrote no usable proof" + why.get(written.kind, " (it is not a file)")
             return Judgement(no_proof=lack)
         try:
-            text = decode(written.data)
+            text = decode(written.data, controls=True)
         except ValueError:
             text = unix_newlines(written.data.decode(errors="replace")).replace("\0", "\ufffd")
         secrets = self._log.journal.secrets

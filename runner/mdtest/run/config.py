@@ -6,8 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from mdtest.errors import UsageError
-from mdtest.events import Notice, Shard, new_run_id
-from mdtest.events.outcome import SLOWEST
+from mdtest.events import SLOWEST, Notice, Shard, new_run_id
 from mdtest.plan.resume import Finished
 from mdtest.report.files import Outputs
 from mdtest.specs.project import Project

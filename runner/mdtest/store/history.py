@@ -11,8 +11,6 @@ from mdtest.errors import MdtestError, UsageError
 from mdtest.events import FileEnd, Plan, Summary, new_run_id
 from mdtest.results.folder import ResultsFolder, RunFolder
 from mdtest.store.database import connected, is_damage, transaction, version_of
-from mdtest.store.liveness import is_live
-from mdtest.store.order import began
 
 VERSION = 1
 _SCHEMA = (
@@ -127,7 +125,7 @@ class History:
                 # Another version's log, or one that is being pruned, must not block the rest.
                 with suppress(UsageError, FileNotFoundError):
                     size = known.get(run.path.name, -1)
-                    if size not in (None, run.events_file.stat().st_size) and not is_live(run):
+                    if size not in (None, run.events_file.stat().st_size) and not run.is_live():
                         _ingest(database, run, complete=False)
             return action(database)
 
@@ -180,7 +178,7 @@ def _ingest(database: sqlite3.Connection, run: RunFolder, *, complete: bool) -> 
     name, size = run.path.name, run.events_file.stat().st_size
     outcomes, summarized = _read(run)
     # A program may give a run the id of an earlier one whose folder is gone. Both count.
-    own, which = "FROM results WHERE run = ? AND at >= ?", (name, began(run))
+    own, which = "FROM results WHERE run = ? AND at >= ?", (name, run.began())
     with transaction(database):
         known = database.execute("SELECT log_size FROM runs WHERE id = ?", (name,)).fetchone()
         if known == (None,) and database.execute(f"SELECT 1 {own}", which).fetchone():

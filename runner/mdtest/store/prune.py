@@ -8,14 +8,12 @@ from mdtest.errors import MdtestError
 from mdtest.files import adopt
 from mdtest.results.folder import ResultsFolder, RunFolder
 from mdtest.store.history import History
-from mdtest.store.liveness import is_live
-from mdtest.store.order import began, newest_first
 
 
 def prune_runs(results: ResultsFolder, keep: int) -> list[str]:
     """Keep the newest runs and any that are going on. Returns the ids of those removed."""
-    runs = list(filter(_is_ours, newest_first(results)))
-    doomed = [run for run in runs[keep:] if not is_live(run) and not run.path.is_symlink()]
+    runs = list(filter(_is_ours, results.newest_first()))
+    doomed = [run for run in runs[keep:] if not run.is_live() and not run.path.is_symlink()]
     if not doomed or (results.path / "runs").is_symlink():
         return []
     with suppress(MdtestError):  # a history that cannot be used must not keep a disk full
@@ -39,5 +37,5 @@ def prune_runs(results: ResultsFolder, keep: int) -> list[str]:
 def _is_ours(run: RunFolder) -> bool:
     """The results folder may also hold another program's runs/, or a newer mdtest's."""
     with suppress(OSError):
-        return run.events_file.stat().st_size == 0 or bool(began(run))
+        return run.events_file.stat().st_size == 0 or bool(run.began())
     return False
