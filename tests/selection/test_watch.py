@@ -42,6 +42,16 @@ def test_a_folder_that_is_moved_away_counts_for_its_files(checkout, watching, tm
     assert "b/lib/ changed: running 1 spec" in watching.output
 
 
+@pytest.mark.parametrize("name", ["caf\udce9", "caf\udce9/menu"], ids=["file", "folder"])
+def test_a_name_that_is_not_utf_8_loses_no_save(checkout, watching, name):
+    checkout.write(name, "x")
+    (checkout.path / "b/lib/util.py").unlink()
+    watching.wait_until(lambda: "specs/b.md" in watching.output)
+    assert "specs/a.md" not in watching.output
+    save(checkout, "a/main.py")
+    watching.wait_until(lambda: "specs/a.md" in watching.output)
+
+
 def test_a_save_stays_due_while_a_spec_is_broken(checkout, watching):
     checkout.write("specs/b.md", "---\ntimeout: soon\n---\nWorks.")
     checkout.write("a/main.py", "x")

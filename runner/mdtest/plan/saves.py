@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import time
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -22,6 +23,7 @@ _SCRATCH = re.compile(
     rf"~$|\.sw[a-px]$|^\.?#|^4913$|___jb_\w+___$|^\.DS_Store$|^{OWN_SCRATCH.pattern}"
 )
 _QUIET_MS = 100
+_CLOCK_LAG_NS = 10_000_000  # file times come from a coarser clock
 
 
 class Saves:
@@ -30,17 +32,11 @@ class Saves:
     def __init__(self, workdir: Path, reports: Collection[str | None]) -> None:
         """`reports` are the paths that each run writes."""
         self._workdir, self._reports = workdir, reports
-        self._events = watch(
-            workdir,
-            watch_filter=None,
-            step=_QUIET_MS,
-            rust_timeout=2 * _QUIET_MS,
-            yield_on_timeout=True,
-            ignore_permission_denied=True,
-        )
+        self._events, self._is_broken = self._watch(), False
+        self._seen_until_ns = time.time_ns()
+        self._known = dict(_paths_in(str(workdir)))
+        """Whether each path is a folder: the event of one that is moved away does not say."""
         self._early = self._next()
-        # A folder that is moved away gives one event, which does not say that it was a folder.
-        self._folders = set(_folders_in(str(workdir)))
 
     def take(self, project: Project) -> set[str]:
         """The paths that changed since the last call; empty after a short wait if none did."""
@@ -58,21 +54,50 @@ class Saves:
                 or _is_our_output(file)
             ):
                 continue
-            if not os.path.isdir(file):
-                saved.add(path + "/" * (file in self._folders and not os.path.lexists(file)))
+            if not os.path.lexists(file):
+                saved.add(path + "/" * self._known.pop(file, False))
+            elif not os.path.isdir(file):
+                self._known[file] = False
+                saved.add(path)
             elif change != Change.modified:
-                self._folders.update(_folders_in(file))
+                self._known.update(_paths_in(file))
                 saved.add(path + "/")
         return saved
 
+    def _watch(self) -> Iterator[set[tuple[Change, str]]]:
+        return watch(
+            self._workdir,
+            watch_filter=None,
+            step=_QUIET_MS,
+            rust_timeout=2 * _QUIET_MS,
+            yield_on_timeout=True,
+            ignore_permission_denied=True,
+        )
+
     def _next(self) -> set[tuple[Change, str]]:
+        was_broken = self._is_broken
         try:
-            return next(self._events)
+            events, self._is_broken = next(self._events), False
         except (OSError, RuntimeError) as error:
-            remedy = "set WATCHFILES_FORCE_POLLING=1 to poll instead"
-            if "Unable to decode path" in str(error):
-                remedy = "give that file a name in UTF-8"
-            raise MdtestError(f"{self._workdir}: cannot be watched ({error}); {remedy}") from None
+            if "Unable to decode path" not in str(error):
+                raise MdtestError(
+                    f"{self._workdir}: cannot be watched ({error}); "
+                    "set WATCHFILES_FORCE_POLLING=1 to poll instead"
+                ) from None
+            # A name that is not UTF-8 ends the watch and drops its events. A folder with such a
+            # name ends every new watch too, so this may become polling, and needs a pause.
+            time.sleep(3 * _QUIET_MS / 1000)
+            events, self._events, self._is_broken = set(), self._watch(), True
+        since_ns, self._seen_until_ns = self._seen_until_ns, time.time_ns()
+        return events | set(self._missed(since_ns)) if was_broken or self._is_broken else events
+
+    def _missed(self, since_ns: int) -> Iterator[tuple[Change, str]]:
+        now = dict(_paths_in(str(self._workdir)))
+        yield from ((Change.deleted, file) for file in self._known.keys() - now.keys())
+        for file in now:
+            with suppress(OSError):
+                if os.lstat(file).st_ctime_ns >= since_ns - _CLOCK_LAG_NS:
+                    yield (Change.modified if file in self._known else Change.added), file
 
 
 def affected_by_saves(
@@ -88,10 +113,11 @@ def affected_by_saves(
     return sorted(p for p in affected if p in named or filters.keep(load_spec(project, p)))
 
 
-def _folders_in(top: str) -> Iterator[str]:
-    for folder, inner, _ in os.walk(top):
+def _paths_in(top: str) -> Iterator[tuple[str, bool]]:
+    for folder, inner, files in os.walk(top):
         inner[:] = set(inner) - CACHES
-        yield folder
+        yield folder, True
+        yield from ((os.path.join(folder, name), False) for name in files)
 
 
 def _is_our_output(file: str) -> bool:
