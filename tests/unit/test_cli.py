@@ -95,7 +95,11 @@ def in_a_new_process(code, home, **env):
 
 @pytest.mark.parametrize(
     ("args", "unwanted"),
-    [(["--help"], {"pydantic", "docker", "rich", "yaml"}), (["--dry-run"], {"kubernetes"})],
+    [
+        (["--help"], {"anyio", "pydantic", "docker", "rich", "yaml"}),
+        (["select", "x"], {"anyio", "charset_normalizer", "docker", "rich"}),
+        (["--dry-run"], {"kubernetes"}),
+    ],
 )
 def test_a_command_imports_only_what_it_needs(desk, args, unwanted):
     desk.spec("a")

@@ -1,4 +1,4 @@
-"""The one model of settings. A field's description is its help text and its schema's."""
+"""The one model of settings. Flags and the JSON Schema are generated from its fields."""
 
 import shlex
 from typing import Annotated, Literal
@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, ConfigDict, Field, StringConstraints
 
 from mdtest.specs.values import (
+    Commands,
     Duration,
     Environment,
     GlobList,
@@ -70,8 +71,8 @@ class SpecSettings(Table):
     )
     model: Filled | None = Field(default=None, description="The model that the agent uses.")
     env: Environment = Field(default_factory=dict, description="Variables in the sandbox.")
-    setup: Texts = Field(default=(), description="Shell commands run first in every sandbox.")
-    teardown: Texts = Field(default=(), description="Shell commands run last in every sandbox.")
+    setup: Commands = Field(default=(), description="Shell commands run first in every sandbox.")
+    teardown: Commands = Field(default=(), description="Shell commands run last in every sandbox.")
     services: dict[Name, Service] = Field(default_factory=dict, description="Sidecars, by name.")
     inputs: GlobList = Field(default=(), description="Globs of the files that a spec covers.")
     edits: GlobList = Field(default=(), description="Globs of project files a spec may change.")
@@ -97,7 +98,7 @@ class Settings(SpecSettings):
     specs: Texts = Field(default=("specs",), description="Where specs are looked for by default.")
     include: GlobList = Field(default=(), description="Only run specs that match these globs.")
     exclude: GlobList = Field(default=(), description="Leave out specs that match these globs.")
-    init: Texts = Field(default=(), description="Shell commands run once, before any spec.")
+    init: Commands = Field(default=(), description="Shell commands run once, before any spec.")
     jobs: int = Field(default=4, ge=1, le=1024, description="How many specs run at once.")
     isolation: Annotated[Literal["strict", "soft"], Lower] = Field(
         default="strict", description="A private view of the workdir, or the real folder."

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from dataclasses import dataclass
 from typing import Annotated
 
 from pydantic import AfterValidator, BeforeValidator
@@ -15,6 +16,13 @@ _LONGEST_TIMEOUT = 7 * 24 * 3600
 # Each one multiplies the time that a near miss takes.
 _MOST_WILDCARDS = 8
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]*")
+
+
+@dataclass(frozen=True)
+class Metavar:
+    """Annotates a type with the word that stands for its value in `--help`."""
+
+    name: str
 
 
 def _duration(value: object) -> float:
@@ -47,7 +55,7 @@ def _money(value: object) -> float:
     return float(found[1])
 
 
-def _text(value: object) -> object:
+def _as_text(value: object) -> object:
     if isinstance(value, bool):
         return str(value).lower()
     if isinstance(value, str) and re.search("[\0\ud800-\udfff]", value):
@@ -59,11 +67,11 @@ def _lower(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
-def _listed(value: object) -> object:
+def _as_tuple(value: object) -> object:
     return (value,) if isinstance(value, str) else value
 
 
-def _words(value: object) -> object:
+def _split_commas(value: object) -> object:
     if isinstance(value, str):
         return tuple(word.strip() for word in value.split(",") if word.strip())
     return value
@@ -103,16 +111,23 @@ def _glob(pattern: str) -> str:
 
 Lower = BeforeValidator(_lower)
 Splittable = AfterValidator(_splittable)
-Duration = Annotated[float, BeforeValidator(_duration, json_schema_input_type=str | float)]
-Size = Annotated[int, BeforeValidator(_size, json_schema_input_type=str | int)]
-Money = Annotated[float, BeforeValidator(_money, json_schema_input_type=str | float)]
-Text = Annotated[str, BeforeValidator(_text, json_schema_input_type=str | float | bool)]
+Duration = Annotated[
+    float, BeforeValidator(_duration, json_schema_input_type=str | float), Metavar("TIME")
+]
+Size = Annotated[int, BeforeValidator(_size, json_schema_input_type=str | int), Metavar("SIZE")]
+Money = Annotated[
+    float, BeforeValidator(_money, json_schema_input_type=str | float), Metavar("USD")
+]
+Text = Annotated[str, BeforeValidator(_as_text, json_schema_input_type=str | float | bool)]
 Variable = Annotated[str, AfterValidator(_variable)]
-Environment = dict[Variable, Text]
+Environment = Annotated[dict[Variable, Text], Metavar("KEY=VALUE")]
 
-_OneOrMany = BeforeValidator(_listed, json_schema_input_type=str | list[str])
-_CommaSeparated = BeforeValidator(_words, json_schema_input_type=str | list[str])
+_OneOrMany = BeforeValidator(_as_tuple, json_schema_input_type=str | list[str])
+CommaSeparated = BeforeValidator(_split_commas, json_schema_input_type=str | list[str])
 Texts = Annotated[tuple[Text, ...], _OneOrMany]
-GlobList = Annotated[tuple[Annotated[Text, AfterValidator(_glob)], ...], _OneOrMany]
-Tags = Annotated[tuple[Text, ...], _CommaSeparated]
-Variables = Annotated[tuple[Variable, ...], _CommaSeparated]
+Commands = Annotated[Texts, Metavar("COMMAND")]
+GlobList = Annotated[
+    tuple[Annotated[Text, AfterValidator(_glob)], ...], _OneOrMany, Metavar("GLOB")
+]
+Tags = Annotated[tuple[Text, ...], CommaSeparated]
+Variables = Annotated[tuple[Variable, ...], CommaSeparated]
