@@ -1,9 +1,12 @@
 """Finding and masking secrets in text, however a program has escaped them."""
 
 import json
+import os
 import re
+from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property
+from urllib.parse import unquote
 
 from mdtest.text import encodable
 
@@ -14,6 +17,19 @@ SHORTEST_CREDENTIAL = 4
 SHORTEST_PIECE = 20
 # Not a URL, a path or a sentence, parts of which turn up in harmless text.
 _TOKEN = re.compile(r"[A-Za-z0-9][\w+/=.-]{19,499}")
+_ATTEMPT_TOKEN = re.compile("mdtest-token-[0-9a-f]{0,40}")
+# Drivers differ on whether a password may hold a bare @ or a bare /, so both are tried.
+_URL_PASSWORDS = (
+    re.compile(r"://[^\s:/@]*:([^\s/]+)@"),
+    re.compile(r"://[^\s:/@]*:([^\s@]+)@"),
+    re.compile(r"[?&]password=([^\s&#]+)"),
+)
+# What may interrupt a secret: a colour code, also an escaped one, or a line break with its padding.
+_GAP = re.compile(
+    r"(?:\x1b|\\u001[bB]|\\x1[bB]|\\033)(?:\[[0-9;:]{0,40}[mK]|\(B)"
+    r"|(?<![ \t])[ \t]*+(?:\\?[\r\n]\s*)+"
+)
+_SHORTEST_START = 4
 _OTHER_SPELLINGS = {" ": ("+",), "'": ("'\"'\"'", "'\\''")}
 # The last word of a variable's name, and the values that are no secret under such a name.
 _PUBLIC = {
@@ -27,6 +43,11 @@ _PUBLIC = {
 _SECRET_NAME = re.compile("KEY|TOKEN|SECRET|PASS|PW|CRED|AUTH|PRIVATE|SALT", re.IGNORECASE)
 
 
+def new_token() -> str:
+    """A token for one attempt. It is masked by its form, so a long run's table does not grow."""
+    return f"mdtest-token-{os.urandom(20).hex()}"
+
+
 class Secrets:
     def __init__(self) -> None:
         self._known: dict[str, _Secret] = {}
@@ -38,6 +59,7 @@ class Secrets:
                 # Output is handled by the line, so each line of a key file is a secret too.
                 lines = [line.strip() for line in value.splitlines()]
                 texts += [value.strip(), *(s for s in lines if len(s) >= SHORTEST_VALUE)]
+                texts += _passwords(value)
         # A new table, since a worker thread may be reading the old one.
         self._known = {text: _Secret(text) for text in texts} | self._known
 
@@ -49,13 +71,19 @@ class Secrets:
         """The secrets in it, as it writes them."""
         return [text[start:stop] for start, stop in self._spans(text)]
 
+    def may_continue(self, text: str) -> bool:
+        """Whether the text ends with the start of a secret, whose rest may be on the next line."""
+        end = _GAP.sub("", text[-2000:])
+        return any(secret.starts_at_end_of(end) for secret in self._known.values())
+
     def mask(self, text: str) -> str:
-        """The result is also free of lone surrogates, so it can be stored."""
+        """The result has as many lines, and no lone surrogates, so it can be stored."""
         text = encodable(text)
         parts, end = [], 0
         for start, stop in self._spans(text):
             if start >= end:
                 parts += [text[end:start], MASK]
+            parts.append(f"\n{MASK}" * text.count("\n", max(start, end), stop))
             end = max(end, stop)
         return "".join(parts) + text[end:]
 
@@ -69,7 +97,38 @@ class Secrets:
         return bytes(masked)
 
     def _spans(self, text: str) -> list[tuple[int, int]]:
-        return sorted(span for secret in self._known.values() for span in secret.spans(text))
+        spans = self._unbroken_spans(text)
+        if any(mark in text for mark in "\n\r\x1b\\"):
+            spans |= _with_gaps(self._unbroken_spans(_GAP.sub("", text)), text)
+        return sorted(spans)
+
+    def _unbroken_spans(self, text: str) -> set[tuple[int, int]]:
+        spans = {span for secret in self._known.values() for span in secret.spans(text)}
+        return spans | {found.span() for found in _ATTEMPT_TOKEN.finditer(text)}
+
+
+def _with_gaps(spans: set[tuple[int, int]], text: str) -> set[tuple[int, int]]:
+    """Spans that were found in the text less its gaps, as spans of the text itself."""
+    places, removed = [], [0]
+    for gap in _GAP.finditer(text) if spans else ():
+        places.append(gap.start() - removed[-1])
+        removed.append(removed[-1] + len(gap[0]))
+
+    def moved(index: int) -> int:
+        return index + removed[bisect_right(places, index)]
+
+    return {(moved(start), moved(stop - 1) + 1) for start, stop in spans}
+
+
+def _passwords(value: str) -> Iterator[str]:
+    """The passwords of the URLs in a value, as written and decoded."""
+    for pattern in _URL_PASSWORDS:
+        for found in pattern.finditer(value):
+            for password in {found[1], unquote(found[1])}:
+                shortest = SHORTEST_VALUE if password.isalpha() else SHORTEST_CREDENTIAL
+                # One like "test", or the user's name again, is masked only where it is a password.
+                common = len(password) < shortest or value.count(password) > value.count("://")
+                yield f":{password}@" if common else password
 
 
 def _is_public(name: str, value: str) -> bool:
@@ -93,6 +152,10 @@ class _Secret:
         if self._is_token:
             yield from _pieces(self._text, text)
 
+    def starts_at_end_of(self, text: str) -> bool:
+        at = text.rfind(self._text[:_SHORTEST_START], 1 - len(self._text))
+        return at >= 0 and self._text.replace(" ", "").startswith(text[at:].replace(" ", ""))
+
     @cached_property
     def _pattern(self) -> re.Pattern[str]:
         return re.compile(re.sub(r"\\+|[^A-Za-z0-9]", lambda at: _spellings(at[0]), self._text))
@@ -105,6 +168,8 @@ def _spellings(mark: str) -> str:
     """
     if mark[0] == "\\":
         return rf"(?:\\|%5[Cc]){{{len(mark)},{4 * len(mark)}}}"
+    # A line that is wrapped at a space loses it.
+    optional = "?" if mark == " " else ""
     units = re.findall("....", mark.encode("utf-16-be").hex())
     escapes = (
         "".join(f"%{byte:02x}" for byte in mark.encode()),
@@ -114,7 +179,7 @@ def _spellings(mark: str) -> str:
     in_bytes = mark.encode().decode("latin-1")
     plain = (mark, in_bytes, json.dumps(mark)[1:-1], *_OTHER_SPELLINGS.get(mark, ()))
     either = "|".join(map(re.escape, dict.fromkeys(plain)))
-    return rf"(?:\\{{0,4}}(?:{either})|(?i:{'|'.join(escapes)}))"
+    return rf"(?:\\{{0,4}}(?:{either})|(?i:{'|'.join(escapes)})){optional}"
 
 
 def _places(part: str, text: str) -> Iterator[int]:
