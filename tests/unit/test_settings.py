@@ -133,7 +133,7 @@ def test_a_private_view_lacks_secrets_results_and_proofs(desk):
     shared = {"app.py", "mdtest.toml", "specs/b.md"}
     first, second = ({*s.files} - {".test-status.json"} for s in desk.backend.sandboxes)
     assert first == shared | {"a.pem"}
-    assert second == shared | {".env", "api/.env", ".venv/bin/x"}
+    assert second == shared | {".venv/bin/x"}
 
 
 @pytest.mark.parametrize("seed", range(25))

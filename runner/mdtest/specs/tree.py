@@ -31,6 +31,8 @@ CACHES = frozenset(
     }
 )
 """Folders whose changes never count, at any depth."""
+_ENV_FILE = re.compile(r"\.env(rc|\..+)?")
+_ENV_SAMPLES = (".example", ".sample", ".template", ".dist")
 
 
 class Tree:
@@ -48,11 +50,18 @@ class Tree:
         hidden = set(self._always_hidden)
         self._ignore_files: dict[str, bytes] = {}
         self._folders: list[str] = []
-        self._scan(hidden, _name_hints(project.settings.workspace_exclude))
-        self.hidden = sorted(hidden)
-        """The paths that a private view lacks. A folder stands for all that is in it."""
+        self._env_files: list[str] = []
+        # Only a glob that names them shows them, and not one such as `!config/**`.
+        patterns = project.settings.workspace_exclude
+        self._shown = Globs.of(tuple(p[1:] for p in patterns if p[:1] == "!" and ".env" in p))
+        self._scan(hidden, _name_hints(patterns))
         self._outer_rules = self._read_outer_rules()
         self._rules: dict[str, Globs] = {}
+        hidden.update(
+            p for p in self._env_files if self._matches_rules(p) and p not in self._tracked
+        )
+        self.hidden = sorted(hidden)
+        """The paths that a private view lacks. A folder stands for all that is in it."""
 
     def walk(self) -> Iterator[str]:
         """Every path that a private view has, folders before their contents."""
@@ -94,10 +103,17 @@ class Tree:
             for entry in self._entries(folder):
                 name, is_folder = entry.name, entry.is_dir(follow_symlinks=False)
                 path = folder + name
-                if name == PROOFS_FOLDER or (
-                    (negated or may_match(name)) and self._exclude.match(path + "/" * is_folder)
+                is_env = name.startswith(".env") and self._may_hold_secrets(path, is_folder)
+                if (
+                    name == PROOFS_FOLDER
+                    or (is_env and name == ".env")
+                    or (
+                        (negated or may_match(name)) and self._exclude.match(path + "/" * is_folder)
+                    )
                 ):
                     hidden.add(path)
+                elif is_env:
+                    self._env_files.append(path)
                 elif is_folder and path not in hidden and name != ".git":
                     pending.append(path + "/")
                     self._folders.append(path + "/")
@@ -106,6 +122,11 @@ class Tree:
                 elif is_markdown(name) and "node_modules" not in folder:
                     # A proof may be stored beside it while the run goes on.
                     hidden.add(folder + PROOFS_FOLDER)
+
+    def _may_hold_secrets(self, path: str, is_folder: bool) -> bool:
+        """Whether it is a file such as `.env` or `.env.local`, and no glob shows it."""
+        named = _ENV_FILE.fullmatch(posixpath.basename(path)) and not path.endswith(_ENV_SAMPLES)
+        return bool(named) and not is_folder and not self._shown.match(path)
 
     def _entries(self, folder: str) -> list[os.DirEntry[str]]:
         try:
