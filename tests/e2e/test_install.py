@@ -5,7 +5,7 @@ import uuid
 
 import pytest
 
-from mdtest.sandbox.docker.images import build_default_image
+from support import engine as engines
 from support import script
 from support.machine import REPOSITORY
 from support.source import copy_source
@@ -35,7 +35,7 @@ def unseen_base_image(engine, default_image, monkeypatch):
     engine.images.get(os.environ.get("MDTEST_BASE_IMAGE", "debian:bookworm-slim")).tag(name)
     yield name
     monkeypatch.setenv("MDTEST_BASE_IMAGE", name)
-    engine.images.remove(build_default_image())
+    engine.images.remove(engines.default_image())
     engine.images.remove(name)
 
 

@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import docker
+from anyio.from_thread import start_blocking_portal
 
 from support.machine import REPOSITORY
 
@@ -47,10 +48,13 @@ def python_image(client):
 
 
 def default_image(agent="claude-code"):
-    from mdtest.sandbox.docker.images import build_default_image
+    """Builds mdtest's image unless it is there, and returns its tag."""
+    from mdtest.sandbox.docker.engine import Engine
+    from mdtest.sandbox.docker.images import Images, own_tag
 
-    with one_builder():
-        return build_default_image(agent=agent)
+    with one_builder(), contextlib.closing(Engine()) as engine, start_blocking_portal() as portal:
+        portal.call(Images(engine, lambda event: None).own, agent)
+    return own_tag(agent)
 
 
 def labelled(client, label):

@@ -11,6 +11,7 @@ from anyio.abc import TaskGroup
 from anyio.lowlevel import RunVar, current_token
 
 from mdtest.errors import SandboxError
+from mdtest.tasks import task_group
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -96,12 +97,6 @@ class Background:
 @asynccontextmanager
 async def background() -> AsyncIterator[Background]:
     """Leaving the block cancels the tasks. What it raises is not wrapped in an exception group."""
-    failure = None
-    async with anyio.create_task_group() as group:
-        try:
-            yield Background(group)
-        except Exception as error:
-            failure = error
+    async with task_group() as group:
+        yield Background(group)
         group.cancel_scope.cancel()
-    if failure:
-        raise failure

@@ -40,8 +40,8 @@ async def pooled():
     async with background() as tasks:
         engine.pool = Pool(tasks, engine.start, lambda box: box.ok, engine.discarded.append)
         yield engine
-    engine.pool.close()
-    assert sorted(engine.taken + engine.discarded, key=lambda box: box.id) == engine.started
+    used = [box.id for box in engine.taken + engine.discarded]
+    assert len(set(used)) == len(used) >= len(engine.started) - MAX_SPARES
 
 
 async def test_a_spec_with_another_image_does_not_take_the_spares_of_the_rest():

@@ -1,7 +1,7 @@
 """The Docker back end: it opens sandboxes, and removes all that it made when the run ends."""
 
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, closing, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 
 import anyio
@@ -33,17 +33,14 @@ class DockerBackend:
     async def running(self, context: Context) -> AsyncIterator[None]:
         self._context = context
         self._launcher: Launcher | None = None
-        self._removals: set[Result[None]] = set()
-        # Builds and spares are cancelled first; connections and removals last until the end.
-        async with background() as self._tasks:
-            try:
-                async with background() as self._starts:
-                    self._pool = Pool(self._starts, self._start, self._is_usable, self._discard)
-                    yield
-            finally:
-                if self._launcher:
-                    with anyio.CancelScope(shield=True):
-                        await self._close(self._launcher)
+        try:
+            async with background() as self._tasks:
+                self._pool = Pool(self._tasks, self._start, self._is_usable, self._discard)
+                yield
+        finally:
+            if self._launcher:
+                with anyio.CancelScope(shield=True), closing(self._launcher.engine):
+                    await self._remove_all(self._launcher)
 
     async def describe(self) -> str:
         engine = (await self._connect()).engine
@@ -83,14 +80,14 @@ class DockerBackend:
             sandbox.remove_links()
 
     async def _connect(self) -> Launcher:
-        return self._launcher or await self._starts.once("engine", self._first_connection)
+        return self._launcher or await self._tasks.once("engine", self._first_connection)
 
     async def _first_connection(self) -> Launcher:
         engine = await Engine.connect()
-        self._launcher = Launcher(self._context, engine, self._tasks, self._starts)
+        self._launcher = Launcher(self._context, engine, self._tasks)
         if not self._overlay:
             self._launcher.workspaces.give_up_overlays("overlays are switched off")
-        self._remove_later(lambda: sweep.sweep(engine))
+        self._tasks.start(lambda: sweep.sweep(engine))
         return self._launcher
 
     async def _start(self, request: Request) -> Parts:
@@ -108,30 +105,15 @@ class DockerBackend:
 
     def _discard(self, parts: Parts) -> Result[None]:
         parts.container.connection.close()
-        return self._remove_later(parts.cleanup.aclose)
+        return self._tasks.start(parts.cleanup.aclose)
 
-    def _remove_later(self, remove: Callable[[], Awaitable[object]]) -> Result[None]:
-        async def quietly() -> None:
-            try:
-                with suppress(SandboxError):  # the last sweep tries again
-                    await remove()
-            finally:
-                self._removals.remove(removal)
-
-        self._removals.add(removal := self._tasks.start(quietly))
-        return removal
-
-    async def _close(self, launcher: Launcher) -> None:
-        self._pool.close()
-        with anyio.move_on_after(_REMOVAL_SECONDS):
-            for removal in list(self._removals):
-                await removal.get()
+    async def _remove_all(self, launcher: Launcher) -> None:
+        launcher.engine.detach_all()
         await launcher.workspaces.close()
         own = None if self._context.keep else launcher.containers.labels[sweep.SESSION]
         try:
             # Others' too: a run killed just before this one was still ending at the first sweep.
-            with closing(launcher.engine):
-                await sweep.sweep(launcher.engine, own=own)
+            await sweep.sweep(launcher.engine, own=own)
         except SandboxError as error:
             message = f"{error}; `mdtest clean` removes what this run left"
             self._context.emit(Notice(level="warning", message=message))

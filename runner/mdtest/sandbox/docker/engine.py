@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import anyio
 import docker
@@ -59,6 +60,7 @@ class Engine:
         self.in_doubt = False
         """Whether a sandbox has been lost since the engine last answered."""
         self._gone = False
+        self._attached = WeakSet[Connection]()
         self.api: Any = client.api
         self.api.timeout = _CALL_SECONDS
         if self.address.startswith("unix:"):
@@ -123,9 +125,14 @@ class Engine:
     async def attach(self, container: str) -> Connection:
         """Attach before starting, so that no output is lost."""
         streams = {"stdin": 1, "stdout": 1, "stderr": 1, "stream": 1}
-        return Connection(
-            await self.ask("attach to a container", self.api.attach_socket, container, streams)
-        )
+        handle = await self.ask("attach to a container", self.api.attach_socket, container, streams)
+        self._attached.add(connection := Connection(handle))
+        return connection
+
+    def detach_all(self) -> None:
+        """Close the stdin of every container, upon which they all end at once."""
+        for connection in self._attached:
+            connection.close()
 
     async def execute(self, container: str, argv: Sequence[str]) -> tuple[str, Connection]:
         """Start a process, and return its id and the connection to it."""

@@ -5,12 +5,10 @@ import os
 import re
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from functools import partial
 from pathlib import Path
 from typing import IO, Any
 
-import anyio.from_thread
 from docker.utils import parse_repository_tag
 from docker.utils.build import exclude_paths
 
@@ -135,13 +133,6 @@ class Images:
 def own_tag(variant: str) -> str:
     recipe = "\0".join([*map(assets.text, _OWN_FILES), *_base_argument().values()])
     return f"mdtest-sandbox:{variant}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
-
-
-def build_default_image(agent: str = DEFAULT_VARIANT) -> str:
-    """Build mdtest's image unless it is there, and return its tag."""
-    with closing(Engine()) as engine, anyio.from_thread.start_blocking_portal() as portal:
-        portal.call(Images(engine, lambda event: None).own, agent)
-    return own_tag(agent)
 
 
 def _base_argument() -> dict[str, str]:

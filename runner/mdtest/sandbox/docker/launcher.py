@@ -23,7 +23,7 @@ _SOCKET = "/var/run/docker.sock"
 _QUEUE_SECONDS = 30
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Parts:
     """What one sandbox is made of."""
 
@@ -35,14 +35,11 @@ class Parts:
 
 
 class Launcher:
-    def __init__(
-        self, context: Context, engine: Engine, tasks: Background, builds: Background
-    ) -> None:
-        """`tasks` reads from containers until the run's clean-up is over; `builds` ends before."""
+    def __init__(self, context: Context, engine: Engine, tasks: Background) -> None:
         self._context, self._tasks, self.engine = context, tasks, engine
         labels = sweep.new_labels(context.run_id, context.project.workdir, keep=context.keep)
         self.containers = Containers(engine, labels, context.project.settings)
-        self.provisioner = Provisioner(context, self.containers, builds)
+        self.provisioner = Provisioner(context, self.containers, tasks)
         self.workspaces = Workspaces(context, self.containers, tasks, self.provisioner.keeper_image)
         self._cores = anyio.Semaphore(engine.info["NCPU"])
 

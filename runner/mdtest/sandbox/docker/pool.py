@@ -13,7 +13,10 @@ MAX_SPARES = 4
 
 
 class Pool(Generic[T]):
-    """Holds one spare of each kind, for the MAX_SPARES kinds that were last asked for."""
+    """Holds one spare of each kind, for the MAX_SPARES kinds that were last asked for.
+
+    Those that are left when the run ends go with its last sweep.
+    """
 
     def __init__(
         self,
@@ -24,7 +27,6 @@ class Pool(Generic[T]):
     ) -> None:
         self._tasks, self._start, self._is_usable, self._discard = tasks, start, is_usable, discard
         self._spares: dict[str, Result[T]] = {}
-        self._started: list[T] = []
 
     async def take(self, request: Request) -> T:
         """Return a spare or a new sandbox, and start the next if the request says more follow."""
@@ -33,19 +35,10 @@ class Pool(Generic[T]):
         # Services would idle at some cost, and only one sandbox at a time may have the real folder.
         plain = request.workspace == "private" and not request.services
         if plain and request.more_follow and kind not in self._spares:
-            self._spares[kind] = self._tasks.start(lambda: self._start_spare(request))
+            self._spares[kind] = self._tasks.start(lambda: self._start(request))
             if len(self._spares) > MAX_SPARES:
                 self._give_up(self._spares.pop(next(iter(self._spares))))
         return taken
-
-    def close(self) -> None:
-        """Discard the spares. Call it once `tasks` has ended, and with it the unfinished starts."""
-        while self._started:
-            self._discard(self._started.pop())
-
-    async def _start_spare(self, request: Request) -> T:
-        self._started.append(spare := await self._start(request))
-        return spare
 
     async def _take_spare(self, kind: str) -> T | None:
         if (result := self._spares.pop(kind, None)) is None:
@@ -57,7 +50,6 @@ class Pool(Generic[T]):
         except BaseException:
             self._give_up(result)
             raise
-        self._started.remove(spare)
         if self._is_usable(spare):
             return spare
         self._discard(spare)
@@ -65,8 +57,7 @@ class Pool(Generic[T]):
 
     def _give_up(self, result: Result[T]) -> None:
         async def discard() -> None:
-            self._started.remove(spare := await result.get())
-            self._discard(spare)
+            self._discard(await result.get())
 
         self._tasks.start(discard)
 
