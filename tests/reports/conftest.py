@@ -3,21 +3,7 @@ import pytest
 import mdtest.cli
 from support.desk import desk  # noqa: F401
 from support.project import Outcome
-from support.runs import Recording
-
-
-@pytest.fixture
-def record(tmp_path):
-    """Starts a recording in the results folder of that name."""
-    made = []
-
-    def start(name=".mdtest", **options):
-        made.append(Recording(tmp_path / name, **options))
-        return made[-1]
-
-    yield start
-    for recording in made:
-        recording.close()
+from support.runs import record  # noqa: F401
 
 
 @pytest.fixture

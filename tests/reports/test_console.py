@@ -197,7 +197,7 @@ def test_a_mismatch_that_the_error_quotes_is_shown_once_and_as_a_diff(record):
     check = e.Check(name="Sums", status="failed", line=12, diff=DIFF)
     fields = {"error": f"it does not hold\n{quoted}", "previous_mismatch": quoted}
     run = record().play([result("a", "failure", reason="proof", checks=[check], **fields)])
-    for text in (run.printed, run.read("summary.md"), run.read("report.html")):
+    for text in (run.printed, run.read("summary.md")):
         assert "it does not hold" in text
         assert text.count("+12.05") == 1
     assert f"```diff\n{DIFF}" in run.read("summary.md")

@@ -68,8 +68,8 @@ def test_report_json_counts_errors_as_failed_and_keeps_the_plans_order(record):
 def test_one_unknown_cost_makes_the_total_unknown(record):
     run = record().play([result("a", cost_usd=0.5), result("b", cost_usd=None, judged=True)])
     assert json.loads(run.read("report.json"))["costUsd"] is None
-    assert "cost unknown" in run.read("summary.md")
-    assert "cost unknown" in run.printed
+    assert "cost at least $0.50" in run.read("summary.md")
+    assert "cost at least $0.50" in run.printed
 
 
 def test_junit_tells_failures_errors_skips_and_flaky_passes_apart(record):
@@ -86,7 +86,10 @@ def test_junit_tells_failures_errors_skips_and_flaky_passes_apart(record):
         "broken": [("Error", "sandbox")],
         "gated": [("Skipped", "gate")],
     }
-    assert f"differs.md:12:\n{DIFF}" in cases["differs"].result[0].text
+    assert (
+        f"differs.md:12, expected (-) against actual (+):\n{DIFF}"
+        in cases["differs"].result[0].text
+    )
     assert "+Hello" in cases["rejudged"].system_out
     [flaky] = ElementTree.fromstring(run.read("junit.xml")).iter("flakyFailure")
     assert flaky.get("message") == "try 1 lost"

@@ -6,6 +6,8 @@ import struct
 import zlib
 from contextlib import ExitStack
 
+import pytest
+
 from mdtest import events as e
 from mdtest.files import write_file
 from mdtest.report.console import open_console
@@ -108,14 +110,19 @@ class Recording:
                 transcript.write(entry.model_dump_json() + "\n")
                 self.console(e.Output(slug, number, entry))
 
-    def spec(self, spec, *, text=None, entries=None, artifacts=None):
-        """One spec from start to end. Its attempts before the last fail."""
+    def spec(self, spec, *, text=None, entries=None, artifacts=None, files=None, phases=None):
+        """One spec from start to end. Its attempts before the last fail.
+
+        `files` go into the spec's folder, and `phases` are those of each attempt.
+        """
         artifacts = artifacts or {}
         if spec.attempts:
             self.start(spec, text)
+        for name, content in (files or {}).items():
+            write_file(self.folder.spec(spec.slug) / name, content)
         for number in range(1, spec.attempts + 1):
-            phase = "agent" if spec.judged else "replay"
-            self.emit(e.PhaseStart(slug=spec.slug, attempt=number, phase=phase))
+            for phase in phases or ["agent" if spec.judged else "replay"]:
+                self.emit(e.PhaseStart(slug=spec.slug, attempt=number, phase=phase))
             self.say(spec.slug, number, *(transcript(spec.slug) if entries is None else entries))
             self.clock += spec.duration_ms // spec.attempts
             for name, content in artifacts.items():
@@ -145,6 +152,20 @@ class Recording:
         for spec in results:
             self.spec(spec)
         return self.finish()
+
+
+@pytest.fixture
+def record(tmp_path):
+    """Starts a recording in the results folder of that name."""
+    made = []
+
+    def start(name=".mdtest", **options):
+        made.append(Recording(tmp_path / name, **options))
+        return made[-1]
+
+    yield start
+    for recording in made:
+        recording.close()
 
 
 def transcript(slug):
@@ -182,6 +203,11 @@ def every_ending():
     ]
 
 
+def hostile_fault(rng):
+    texts = ("requirement", "what", "file", "diff", "witness", "witness_diff", "reason")
+    return e.FaultResult(state="survived", **{name: hostile_text(rng) for name in texts})
+
+
 def hostile_results(rng):
     """Every ending, with hostile text wherever a spec or an agent has a say."""
 
@@ -200,7 +226,23 @@ def hostile_results(rng):
                 "proof_file": text(),
                 "changed_files": (text(),),
                 "previous_mismatch": spec.previous_mismatch and text(),
-                "checks": (e.Check(name=text(), status="failed", line=1, diff=text()),),
+                "checks": (
+                    e.Check(
+                        name=text(),
+                        status="failed",
+                        line=1,
+                        diff=text(),
+                        log=text(),
+                        screenshot=text(),
+                    ),
+                ),
+                "requirements": (
+                    e.RequirementResult(id=text(), text=text(), state="missing", reason=text()),
+                ),
+                "review": spec.previous_mismatch
+                and e.ProofReview(diff=text(), dropped=[text()], loosened=[text()]),
+                "lost_faults": (hostile_fault(rng),) if spec.previous_mismatch else (),
+                "refused_hosts": (text(),),
             }
         )
         for spec in every_ending()
@@ -217,5 +259,6 @@ def play_hostile(recording, rng):
             e.Entry(kind=kind, text=hostile_text(rng), tool=hostile_text(rng))
             for kind in ("text", "tool-call", "tool-result", "error", "note")
         ]
-        recording.spec(spec, text=hostile_text(rng), entries=entries)
+        files = {"stored-proof.md": f"{hostile_text(rng)}\n```console\n{hostile_text(rng)}"}
+        recording.spec(spec, text=hostile_text(rng), entries=entries, files=files)
     return recording.finish()

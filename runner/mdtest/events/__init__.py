@@ -1,6 +1,7 @@
 """What can happen in a run, and how it ended."""
 
 # ruff: noqa: F401
+from mdtest.events.faults import FaultResult, SpecAudit
 from mdtest.events.model import (
     EVENTS_SCHEMA,
     AttemptEnd,
@@ -23,6 +24,8 @@ from mdtest.events.model import (
     Summary,
 )
 from mdtest.events.outcome import SLOWEST, new_run_id, now, summarize
+from mdtest.events.proofs import ProofReview, RequirementResult
+from mdtest.events.record import Record
 from mdtest.events.results import (
     AttemptResult,
     Category,
@@ -30,7 +33,6 @@ from mdtest.events.results import (
     Check,
     Counts,
     Reason,
-    Record,
     SpecResult,
     Status,
     Tokens,

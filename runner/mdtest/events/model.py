@@ -6,11 +6,14 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from mdtest.events.results import AttemptResult, Category, Counts, Record, SpecResult
+from mdtest.events.record import Record
+from mdtest.events.results import AttemptResult, Category, Counts, SpecResult
 
 EVENTS_SCHEMA = "mdtest-events/v1"
 
-Phase = Literal["init", "sandbox", "setup", "replay", "agent", "check", "empty-check", "teardown"]
+Phase = Literal[
+    "init", "sandbox", "setup", "app", "replay", "agent", "check", "empty-check", "teardown"
+]
 ProofState = Literal["current", "stale", "missing", "damaged", "off"]
 
 

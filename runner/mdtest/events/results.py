@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict
-from pydantic.alias_generators import to_camel
+from mdtest.events.faults import FaultResult
+from mdtest.events.proofs import ProofReview, RequirementResult
+from mdtest.events.record import Record
 
 Category = Literal["unit", "integration"]
 Status = Literal["success", "failure", "error", "skipped", "planned"]
@@ -32,18 +33,6 @@ Reason = Literal[
     "stopped",
 ]
 Trust = Literal["replayed", "proven", "rejudged", "unproven"]
-
-
-class Record(BaseModel):
-    """Frozen, camelCase in JSON, and blind to keys that a later version adds."""
-
-    model_config = ConfigDict(
-        frozen=True,
-        alias_generator=to_camel,
-        validate_by_name=True,
-        serialize_by_alias=True,
-        defer_build=True,
-    )
 
 
 class Counts(Record):
@@ -78,6 +67,12 @@ class Check(Record):
     """In the proof's file: the heading, or the command that failed."""
     diff: str | None = None
     """For a failed check: the command, then expected (-) against actual (+) output."""
+    requirements: tuple[str, ...] = ()
+    """The ids that its heading cites."""
+    screenshot: str | None = None
+    """The browser after the check: an image's path under the attempt's folder."""
+    log: str | None = None
+    """For a failed check: what the app logged during it."""
 
 
 class ChangedFile(Record):
@@ -100,6 +95,9 @@ class AttemptResult(Record):
     changes: tuple[ChangedFile, ...] = ()
     artifacts: tuple[str, ...] = ()
     """Paths under the attempt's artifacts/ folder."""
+    refused_hosts: tuple[str, ...] = ()
+    model_requests: int | None = None
+    """How many requests the gateway relayed; None without a gateway."""
 
 
 class SpecResult(Record):
@@ -137,6 +135,15 @@ class SpecResult(Record):
     """The stored proof, relative to the workdir, if this run replayed or wrote one."""
     previous_mismatch: str | None = None
     """How the stored proof differed, when an agent then judged the spec again."""
+    requirements: tuple[RequirementResult, ...] = ()
+    review: ProofReview | None = None
+    """Set when a new proof differs from the stored one."""
+    lost_faults: tuple[FaultResult, ...] = ()
+    """Faults that the old proof caught and the new one does not."""
+    proof_uncommitted: bool = False
+    """Its new proof is only in the run's folder, as under CI."""
+    refused_hosts: tuple[str, ...] = ()
+    """What `allow_hosts` refused, each written as that setting would accept it."""
     checksum: str | None = None
     """A keyed hash of all that the spec covers; only on a success that can be remembered."""
 

@@ -1,8 +1,10 @@
 """Results as text, so that every output says the same thing."""
 
+import json
 from collections.abc import Iterable
 
-from mdtest.events import AttemptResult, Check, Entry, SpecResult, Tokens
+from mdtest.events import AttemptResult, Check, Entry, Phase, SpecResult, Tokens
+from mdtest.report import proofs
 from mdtest.report.fold import RunSummary, SpecSummary, Totals
 from mdtest.text import plural
 
@@ -12,6 +14,8 @@ TRUST = {
     "rejudged": "its stored proof differed, and an agent judged it again: review the new proof",
     "unproven": "the pass rests on the agent's word alone",
 }
+MISMATCH_SIDES = "expected (-) against actual (+)"
+REVIEW_SIDES = "old proof (-) against new (+)"
 _STATUS = {
     "success": "passed",
     "failure": "failed",
@@ -52,9 +56,9 @@ def seconds(ms: int) -> str:
     return f"{ms / 1000:.3f}"
 
 
-def cost(usd: float | None) -> str:
+def cost(usd: float | None, known_part: float = 0) -> str:
     if usd is None:
-        return "unknown"
+        return f"at least {cost(known_part)}" if known_part > 0 else "unknown"
     return f"${usd:.4f}" if 0 < usd < 0.01 else f"${usd:,.2f}"
 
 
@@ -84,7 +88,7 @@ def usage(totals: Totals) -> str:
     parts = (
         f"{totals.replayed:,} replayed, {totals.judged:,} judged",
         tokens(totals.tokens),
-        f"cost {cost(totals.cost_usd)}",
+        f"cost {cost(totals.cost_usd, totals.known_cost_usd)}",
     )
     return " · ".join(filter(None, parts))
 
@@ -107,7 +111,7 @@ def check_location(check: Check, result: SpecResult) -> str:
     return f"{result.proof_file or 'proof.md'}:{check.line}"
 
 
-def cause(result: SpecResult) -> str:
+def cause(result: SpecResult | AttemptResult) -> str:
     """The error without the mismatches that it quotes, which are better shown as diffs."""
     text = result.error or ""
     for check in result.checks:
@@ -115,7 +119,7 @@ def cause(result: SpecResult) -> str:
             before, found, after = text.partition(f": {check.name}\n{check.diff.rstrip()}")
             if found and "\n" in before:
                 text = before.rpartition("\n")[0].rstrip() + after
-    if previous := previous_mismatch(result):
+    if isinstance(result, SpecResult) and (previous := previous_mismatch(result)):
         text = text.replace(f"\n{previous}", "")
     return text.strip() or outcome(result)
 
@@ -123,37 +127,42 @@ def cause(result: SpecResult) -> str:
 def previous_mismatch(result: SpecResult) -> str:
     """How the stored proof differed, unless the checks are that proof's and show it already."""
     previous = (result.previous_mismatch or "").rstrip()
-    diffs = [check.diff.rstrip() for check in result.checks if check.diff]
-    return "" if diffs and all(diff in previous for diff in diffs) else previous
+    shown = [check.diff.rstrip() for check in result.checks if check.diff]
+    return "" if shown and all(diff in previous for diff in shown) else previous
 
 
-def mismatches(result: SpecResult) -> list[tuple[str, str]]:
-    """A title and a diff for each way that a proof differed."""
+def diffs(result: SpecResult) -> list[tuple[str, str]]:
+    """A title and a diff for each failed check, and for a changed proof."""
     found = [
-        (f'check "{check.name}" at {check_location(check, result)}', check.diff.rstrip())
-        for check in result.checks
-        if check.diff
+        (f'check "{c.name}" at {check_location(c, result)}, {MISMATCH_SIDES}', c.diff.rstrip())
+        for c in result.checks
+        if c.diff
     ]
-    if previous := previous_mismatch(result):
-        found.append(("the stored proof differed", previous))
+    if result.review:
+        found.append((f"the proof changed, {REVIEW_SIDES}", result.review.diff.rstrip()))
+    elif previous := previous_mismatch(result):
+        found.append((f"the stored proof differed, {MISMATCH_SIDES}", previous))
     return [(title, diff) for title, diff in found if diff not in cause(result)]
 
 
 def explanation(result: SpecResult) -> str:
     """Why a spec did not pass, as plain text."""
-    return "\n\n".join([cause(result), *(f"{t}:\n{diff}" for t, diff in mismatches(result))])
+    return "\n\n".join([cause(result), *(f"{t}:\n{diff}" for t, diff in diffs(result))])
 
 
 def details(spec: SpecSummary) -> str:
-    """A spec's outcome, checks, earlier attempts, warnings and notes, as plain text."""
+    """A spec's outcome, checks, requirements, attempts, warnings and notes, as plain text."""
     result = spec.result
     lines = [outcome(result)]
     lines += [f"check {check.status}: {check.name}" for check in result.checks]
+    lines += filter(None, [proofs.requirement_count(result), *proofs.unshown(result)])
+    lines += [f"{label}: {text}" for label, text in proofs.weakenings(result)]
+    lines += [proofs.UNCOMMITTED] if result.proof_uncommitted else []
     lines += [f"attempt {a.number} {outcome(a)}: {message(a)}" for a in spec.earlier_failures]
-    lines += [f"warning: {warning}" for warning in result.warnings]
+    lines += [f"warning: {warning}" for warning in warnings(result)]
     lines += [f"note: {note}" for note in result.notes]
     if not result.failed:
-        lines += [f"{title}:\n{diff}" for title, diff in mismatches(result)]
+        lines += [f"{title}:\n{diff}" for title, diff in diffs(result)]
     return "\n".join(lines)
 
 
@@ -171,6 +180,25 @@ def name_list(names: list[str], limit: int) -> str:
     return ", ".join(names[:limit]) + rest
 
 
+def refused_hosts(result: SpecResult) -> str:
+    """The hosts that `allow_hosts` refused and the line that allows them, or ''."""
+    if not (hosts := list(result.refused_hosts)):
+        return ""
+    line = f"allow_hosts = {json.dumps(hosts)}"
+    return f"{plural(len(hosts), 'host')} refused; if wanted, add to your allow_hosts: {line}"
+
+
+def warnings(result: SpecResult) -> list[str]:
+    """A spec's warnings, and the hosts that it was refused."""
+    return list(filter(None, [refused_hosts(result), *result.warnings]))
+
+
+def phase(name: Phase) -> str:
+    if name == "empty-check":
+        return "control run in an empty workspace, where errors are expected"
+    return name
+
+
 def tool_prompt(entry: Entry) -> str:
     """The prefix of a tool call: '$ ' for a shell, else the tool's name."""
     return "$ " if (entry.tool or "bash").lower() in ("bash", "shell") else f"{entry.tool}: "
@@ -178,6 +206,6 @@ def tool_prompt(entry: Entry) -> str:
 
 def diff_line_kind(line: str) -> str:
     """'added', 'removed', 'meta' or 'same'."""
-    if line.startswith(("+++ ", "--- ", "@@", "diff ", "$ ")):
+    if line.startswith(("+++ b/", "+++ /dev/null", "--- a/", "--- /dev/null", "@@", "diff ", "$ ")):
         return "meta"
     return {"+": "added", "-": "removed"}.get(line[:1], "same")

@@ -60,6 +60,13 @@ class SpecSummary:
         return sorted(number for number in numbers if 0 < number < 10_000)
 
     @property
+    def known_cost_usd(self) -> float:
+        """Its cost; if that is unknown, the cost of the attempts that reported one."""
+        if self.result.cost_usd is not None:
+            return self.result.cost_usd
+        return sum(attempt.cost_usd or 0 for attempt in self.attempts)
+
+    @property
     def earlier_failures(self) -> list[AttemptResult]:
         """The attempts before the last that did not pass."""
         return [a for a in self.attempts[:-1] if a.status in ("failure", "error")]
@@ -83,6 +90,7 @@ class Totals:
         self.judged = sum(result.judged for result in results)
         self.tokens = sum((r.tokens for r in results if r.attempts or r.judged), Tokens())
         self.cost_usd = total_cost(result.cost_usd for result in results)
+        self.known_cost_usd = sum(spec.known_cost_usd for spec in specs)
 
 
 class RunSummary:
@@ -171,6 +179,11 @@ class RunSummary:
     def specs(self) -> list[SpecSummary]:
         """In the plan's order, then in order of arrival."""
         return [self.spec(slug) for slug in self._known]
+
+    @property
+    def default_path(self) -> str:
+        """Where a run's folder usually is. A report names this, as its bytes must not vary."""
+        return f".mdtest/runs/{self.run_id}"
 
     @property
     def totals(self) -> Totals:

@@ -6,7 +6,7 @@ from typing import TextIO
 
 from mdtest.errors import UsageError
 from mdtest.events import SpecResult
-from mdtest.report import describe
+from mdtest.report import describe, proofs
 from mdtest.report.commands import defuse
 from mdtest.report.fold import RunSummary
 from mdtest.report.formats import render
@@ -65,7 +65,7 @@ def _annotations(run: RunSummary, workspace: str) -> Iterator[str]:
         yield on_spec("error", group[0], text)
     for spec in specs:
         result = spec.result
-        if not result.failed and (result.trust == "rejudged" or result.flaky):
+        if not result.failed and (proofs.awaits_review(result) or result.flaky):
             yield on_spec("warning", result, describe.details(spec))
 
 

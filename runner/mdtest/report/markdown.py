@@ -1,10 +1,11 @@
 """summary.md: a pull request comment. Text from specs and agents only ever stands in code."""
 
 import re
+import shlex
 from collections.abc import Iterator
 
 from mdtest.events import SpecResult
-from mdtest.report import describe
+from mdtest.report import describe, proofs
 from mdtest.report.commands import defuse
 from mdtest.report.fold import RunSummary, SpecSummary
 from mdtest.text import one_line, plural, printable, shorten
@@ -12,6 +13,7 @@ from mdtest.text import one_line, plural, printable, shorten
 MARKER = "<!-- mdtest-summary -->"
 # In bytes, which are never fewer than characters however a host counts those.
 _LIMIT = 64_000
+_LIST_LIMIT = 10
 _ICONS = {"success": "✅", "failure": "❌", "error": "⚠️", "skipped": "⏭️", "planned": "📋"}
 
 
@@ -51,12 +53,16 @@ def render(run: RunSummary) -> Iterator[str]:
 
     # Few failures get room for long diffs; many get a little each.
     room = max(600, min(6_000, 30_000 // max(len(groups), 1)))
-    comment.fill([_failure(group, room) for group in groups], 46_000, "more failure")
-    rejudged = [s.result for s in specs if s.result.trust == "rejudged" and not s.result.failed]
-    comment.fill([_rejudged(result) for result in rejudged], 54_000, "more rejudged spec")
+    comment.fill([_failure(run, group, room) for group in groups], 38_000, "more failure")
+    passed = [spec.result for spec in specs if not spec.result.failed]
+    changed = list(filter(proofs.changed, passed))
+    room = max(600, min(6_000, 10_000 // max(len(changed), 1)))
+    comment.fill([_changed(result, room) for result in changed], 50_000, "more changed proof")
+    comment.add(_uncommitted(run, [result for result in passed if result.proof_uncommitted]))
+    comment.fill([text for spec in specs if (text := _unshown(spec.result))], 56_000, "more spec")
     warnings = [f"- ⚠️ {_code(warning, 300)}\n" for warning in run.warnings]
     warnings += [line for spec in specs for line in _warnings(spec)]
-    comment.fill(warnings, 57_000, "more warning")
+    comment.fill(warnings, 58_000, "more warning")
 
     if specs:
         comment.add(f"<details><summary>{plural(len(specs), 'spec')}</summary>\n\n")
@@ -67,26 +73,69 @@ def render(run: RunSummary) -> Iterator[str]:
     yield "".join(comment.parts)
 
 
-def _failure(group: list[SpecResult], room: int) -> str:
+def _failure(run: RunSummary, group: list[SpecResult], room: int) -> str:
     first = group[0]
     title = _code(first.test_file) if len(group) == 1 else plural(len(group), "spec")
     text = f"### {_ICONS[first.status]} {title}: {describe.outcome(first)}\n\n"
     if len(group) > 1:
         names = [_code(result.test_file) for result in group]
         text += f"Specs: {describe.name_list(names, 10)}\n\n"
-    return text + _block(describe.cause(first), room // 2) + _diffs(first, room // 2)
+    text += _block(describe.cause(first), room // 2) + _weakenings(first) + _diffs(first, room // 2)
+    for check in [c for c in first.checks if c.status == "failed"][:3]:
+        if check.log:
+            text += f"The app logged during {_code(check.name)}:\n\n{_block(check.log, room // 6)}"
+        if check.screenshot:
+            text += f"📷 report.html has a screenshot of {_code(check.name)}.\n\n"
+    return text + (_accept(run, first) if proofs.changed(first) and len(group) == 1 else "")
 
 
-def _rejudged(result: SpecResult) -> str:
+def _changed(result: SpecResult, room: int) -> str:
     proof = f" {_code(result.proof_file)}" if result.proof_file else ""
+    rejudged = result.trust == "rejudged"
+    why = describe.TRUST["rejudged"] if rejudged else "its proof changed: review the new proof"
     return (
-        f"### 🔁 {_code(result.test_file)}: rejudged\n\n"
-        f"It passed, but {describe.TRUST['rejudged']}{proof}.\n\n{_diffs(result, 1500)}"
+        f"### 🔁 {_code(result.test_file)}: {'rejudged' if rejudged else 'changed proof'}\n\n"
+        f"It passed, but {why}{proof}.\n\n{_weakenings(result)}{_diffs(result, room)}"
     )
 
 
+def _accept(run: RunSummary, result: SpecResult) -> str:
+    command = proofs.accept_command(result, run.default_path)
+    return f"To take the new proof:\n\n{_block(command, 1_000)}"
+
+
+def _uncommitted(run: RunSummary, results: list[SpecResult]) -> str:
+    if not results:
+        return ""
+    names = describe.name_list([_code(result.test_file) for result in results], 5)
+    command = shlex.join(["mdtest", "accept", "--from", run.default_path])
+    return (
+        f"### ⚠️ {plural(len(results), 'proof')} not committed\n\n"
+        f"Specs: {names}. Until a spec's proof is committed, every run calls the model for it. "
+        f"Review and take them from this run's folder:\n\n{_block(command, 300)}"
+    )
+
+
+def _weakenings(result: SpecResult) -> str:
+    items = [f"**{label}**: {_code(text)}" for label, text in proofs.weakenings(result)]
+    return _list(items, "- ") + "\n" if items else ""
+
+
+def _unshown(result: SpecResult) -> str:
+    if not (items := [_code(line, 420) for line in proofs.unshown(result)]):
+        return ""
+    return (
+        f"- {_code(result.test_file)}: {proofs.requirement_count(result)}\n{_list(items, '  - ')}"
+    )
+
+
+def _list(items: list[str], bullet: str) -> str:
+    rest = [f"and {len(items) - _LIST_LIMIT:,} more"] if len(items) > _LIST_LIMIT else []
+    return "".join(f"{bullet}{item}\n" for item in [*items[:_LIST_LIMIT], *rest])
+
+
 def _diffs(result: SpecResult, room: int) -> str:
-    every = describe.mismatches(result)
+    every = describe.diffs(result)
     found, more = every[:3], len(every[3:])
     rest = f"_{plural(more, 'more proof diff')} left out._\n\n" if more else ""
     shown = "".join(
@@ -101,7 +150,7 @@ def _warnings(spec: SpecSummary) -> Iterator[str]:
     if result.flaky and not result.failed:
         why = "".join(f", after {_code(describe.message(a))}" for a in spec.earlier_failures[:1])
         yield f"- ⚠️ {_code(result.test_file)} is flaky: passed on attempt {result.attempts}{why}\n"
-    for warning in result.warnings[:5]:
+    for warning in describe.warnings(result)[:5]:
         yield f"- ⚠️ {_code(result.test_file)}: {_code(warning, 300)}\n"
 
 
@@ -110,6 +159,10 @@ def _row(result: SpecResult) -> str:
     if result.checks:
         held = sum(check.status == "passed" for check in result.checks)
         parts.append(f"{held} of {plural(len(result.checks), 'check')}")
+    if count := proofs.requirement_count(result):
+        parts.append(count)
+    if screenshots := sum(bool(check.screenshot) for check in result.checks):
+        parts.append(plural(screenshots, "screenshot"))
     if result.attempts:
         parts.append(describe.duration(result.duration_ms))
     if result.status == "skipped" and result.error:

@@ -5,7 +5,19 @@ from typing import Literal
 
 from pydantic import Field
 
-from mdtest.events import Category, Check, Reason, Record, Shard, Status, Tokens, Trust
+from mdtest.events import (
+    Category,
+    Check,
+    FaultResult,
+    ProofReview,
+    Reason,
+    Record,
+    RequirementResult,
+    Shard,
+    Status,
+    Tokens,
+    Trust,
+)
 from mdtest.report.encoding import json_text
 from mdtest.report.fold import RunSummary, SpecSummary, iso
 
@@ -20,6 +32,8 @@ class AttemptSummary(Record):
     duration_ms: int
     cost_usd: float | None
     artifacts: tuple[str, ...] = Field(description="Under specs/<slug>/attempt-<n>/artifacts/.")
+    refused_hosts: tuple[str, ...] = Field((), description="What `allow_hosts` refused.")
+    model_requests: int | None = Field(None, description="Counted by the gateway, if one ran.")
 
 
 class Result(Record):
@@ -48,6 +62,11 @@ class Result(Record):
     checks: tuple[Check, ...] = Field(description="Those of the last proof that ran.")
     proof_file: str | None = Field(description="The stored proof that was replayed or written.")
     previous_mismatch: str | None = Field(description="How the stored proof differed.")
+    requirements: tuple[RequirementResult, ...] = Field((), description="Empty if it did not run.")
+    review: ProofReview | None = Field(None, description="Set when its proof changed.")
+    lost_faults: tuple[FaultResult, ...] = Field((), description="Caught by the old proof only.")
+    proof_uncommitted: bool = Field(False, description="Its new proof is only in the run's folder.")
+    refused_hosts: tuple[str, ...] = Field((), description="What `allow_hosts` refused.")
     attempt_results: tuple[AttemptSummary, ...]
     carried_from: str | None = Field(description="The resumed or merged run that produced it.")
 

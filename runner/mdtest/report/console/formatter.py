@@ -1,6 +1,7 @@
 """Turns each event into the console lines that stay on the screen."""
 
 import os
+import shlex
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -18,7 +19,7 @@ from mdtest.events import (
     SpecResult,
     Summary,
 )
-from mdtest.report import describe
+from mdtest.report import describe, proofs
 from mdtest.report.console import results
 from mdtest.report.console.results import INDENT
 from mdtest.report.console.transcript import TranscriptFormatter, block, entry_lines
@@ -136,7 +137,7 @@ class LineFormatter:
         entry = output.entry
         if self._stream:
             yield from self._stream.lines(self._label(output.slug), output.attempt, entry)
-        elif entry.phase != "teardown":
+        elif entry.phase not in ("teardown", "empty-check"):
             if output.slug not in self._tails or self._tails[output.slug][0] != output.attempt:
                 self._tails[output.slug] = (output.attempt, deque(maxlen=_TAIL_ENTRIES))
             if len(entry.text) > 2000:
@@ -198,11 +199,9 @@ class LineFormatter:
             return
         yield from _section("Slowest", self._slowest(summary, specs))
         ended = [spec.result for spec in specs]
-        rejudged = [
-            _item(r, r.proof_file and f"→ {r.proof_file}") for r in ended if r.trust == "rejudged"
-        ]
-        flaky = [_item(r, f" passed on attempt {r.attempts}") for r in ended if r.flaky]
-        yield from _section("Rejudged: review the new proofs", rejudged, "magenta")
+        yield from _section("Changed: review the new proofs", _changed(ended), "magenta")
+        yield from _section("Proofs that are not committed", self._uncommitted(ended), "yellow")
+        flaky = [_item(r, f"passed on attempt {r.attempts}") for r in ended if r.flaky]
         yield from _section("Flaky", flaky, "yellow")
         yield from _section("Failures", list(self._failures(ended)), "red")
         for problem in run.problems:
@@ -215,7 +214,14 @@ class LineFormatter:
         ]
         yield [describe.usage(totals)]
         if run.folder:
-            yield [("Results: ", "dim"), _relative(str(run.folder.path))]
+            yield [("Results: ", "dim"), _relative(run.folder)]
+
+    def _uncommitted(self, ended: list[SpecResult]) -> list[Line]:
+        lines: list[Line] = [[f"  {r.test_file}"] for r in ended if r.proof_uncommitted]
+        if lines and self._run.folder:
+            command = shlex.join(["mdtest", "accept", "--from", _relative(self._run.folder)])
+            lines.append(["  Until they are, every run calls the model. Take them with: ", command])
+        return lines
 
     def _slowest(self, summary: Summary, specs: list[SpecSummary]) -> list[Line]:
         if self._durations == 0 or (self._durations is None and len(summary.top_slow) < 2):
@@ -253,11 +259,22 @@ def _section(heading: str, lines: list[Line], style: Style = "bold") -> list[Lin
     return [[(heading, style)], *lines, []] if lines else []
 
 
-def _item(result: SpecResult, detail: str | None) -> Line:
-    return [f"  {result.test_file}", (f" {detail}" if detail else "", "dim")]
+def _item(result: SpecResult, detail: str) -> Line:
+    return [f"  {result.test_file}", (f"  {detail}", "dim")]
 
 
-def _relative(path: str) -> str:
+def _changed(ended: list[SpecResult]) -> list[Line]:
+    return [
+        [
+            *_item(result, f"→ {result.proof_file}" if result.proof_file else ""),
+            ("  weaker than the old proof" if proofs.weakenings(result) else "", "red"),
+        ]
+        for result in filter(proofs.changed, ended)
+    ]
+
+
+def _relative(folder: RunFolder) -> str:
+    path = str(folder.path)
     try:
         return path.removeprefix(os.path.join(os.getcwd(), ""))
     except OSError:

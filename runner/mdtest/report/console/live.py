@@ -33,6 +33,7 @@ _PHASES = {
     "init": "running init",
     "sandbox": "starting the sandbox",
     "setup": "running setup",
+    "app": "starting the app",
     "replay": "replaying the proof",
     "agent": "the agent is judging",
     "check": "checking the new proof",

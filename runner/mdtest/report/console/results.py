@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from mdtest.events import PlannedSpec, SpecResult
-from mdtest.report import describe
+from mdtest.report import describe, proofs
 from mdtest.report.console.transcript import block, diff_block
 from mdtest.report.fold import SpecSummary
 from mdtest.report.screen import Line, Style
@@ -51,22 +51,32 @@ def headline(spec: SpecSummary) -> Line:
 
 
 def details(spec: SpecSummary) -> Iterator[Line]:
-    """Checks, diffs, warnings and notes: everything but the error message."""
+    """Checks, requirements, diffs, warnings and notes: everything but the error message."""
     result = spec.result
     for check in result.checks:
         unrun = " (not run)" if check.status == "skipped" else ""
         style: Style = "" if check.status == "failed" else "dim"
         yield [" " * INDENT, _CHECKS[check.status], (one_line(check.name) + unrun, style)]
+    if count := proofs.requirement_count(result):
+        unshown = proofs.unshown(result)
+        yield from block(count, INDENT, "yellow" if unshown else "dim")
+        yield from block("\n".join(unshown), INDENT + 2, "yellow") if unshown else ()
     if result.trust == "rejudged":
         yield from block(describe.TRUST["rejudged"], INDENT, "magenta", "REJUDGED: ")
-    for heading, diff in describe.mismatches(result):
+    for heading, diff in describe.diffs(result):
         yield [" " * INDENT, f"{heading}:"]
         yield from diff_block(diff, INDENT + 2)
+    for label, text in proofs.weakenings(result):
+        yield [" " * INDENT, (f"{label}: ", "red"), one_line(text)]
+    for check in result.checks:
+        if check.log:
+            yield [" " * INDENT, f'the app logged during "{one_line(check.name)}":']
+            yield from block(check.log, INDENT + 2, "dim")
     if result.flaky:
         for attempt in spec.earlier_failures:
             why = f"attempt {attempt.number} {describe.outcome(attempt)}: "
             yield [" " * INDENT, (why + one_line(describe.message(attempt), 300), "yellow")]
-    for warning in result.warnings:
+    for warning in describe.warnings(result):
         yield from block(warning, INDENT, "yellow", "warning: ")
     for note in result.notes:
         yield from block(note, INDENT, "dim", "note: ")

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Iterator
 
 from mdtest.events import Entry
-from mdtest.report.describe import diff_line_kind, tool_prompt
+from mdtest.report.describe import diff_line_kind, phase, tool_prompt
 from mdtest.report.screen import Line, Style
 from mdtest.text import plural, shorten
 
@@ -25,7 +25,7 @@ class TranscriptFormatter:
         if self._positions.get(label) != (attempt, entry.phase):
             self._positions[label] = (attempt, entry.phase)
             again = f", attempt {attempt}" if attempt > 1 else ""
-            yield [*margin, (f"[{entry.phase}{again}]", "dim")]
+            yield [*margin, (f"[{phase(entry.phase)}{again}]", "dim")]
         for line in entry_lines(entry, self._limit):
             yield margin + line
 
@@ -65,5 +65,5 @@ def block(text: str, indent: int, style: Style = "", first: str = "") -> Iterato
 
 
 def diff_block(diff: str, indent: int) -> Iterator[Line]:
-    for line in clipped(diff, 60):
+    for line in clipped(diff, 100):
         yield [" " * indent, (line, _DIFF_STYLES[diff_line_kind(line)])]

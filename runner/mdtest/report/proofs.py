@@ -1,0 +1,69 @@
+"""What every output says of a spec's proof: what it shows, how it changed, and what to do next."""
+
+import shlex
+
+from mdtest.events import RequirementResult, SpecResult
+from mdtest.text import one_line, plural
+
+UNCOMMITTED = "its new proof is not committed, so the next run calls the model again"
+
+
+def requirement_count(result: SpecResult) -> str:
+    """'5 of 6 requirements shown', or '' if the proof does not say what it shows."""
+    states = [requirement.state for requirement in result.requirements]
+    if set(states) <= {"unknown"}:
+        return ""
+    return f"{states.count('shown')} of {plural(len(states), 'requirement')} shown"
+
+
+def unshown(result: SpecResult) -> list[str]:
+    """A line for each requirement that the proof does not show."""
+    return [_unshown(r) for r in result.requirements if r.state in ("not-shown", "missing")]
+
+
+def _unshown(requirement: RequirementResult) -> str:
+    reason = f" ({one_line(requirement.reason)})" if requirement.reason else ""
+    state = requirement.state.replace("-", " ")
+    return f"{requirement.id} {state}{reason}: {one_line(requirement.text)}"
+
+
+def changed(result: SpecResult) -> bool:
+    """Whether the run made a proof that replaces a stored one."""
+    return result.review is not None or result.trust == "rejudged"
+
+
+def awaits_review(result: SpecResult) -> bool:
+    return changed(result) or result.proof_uncommitted
+
+
+def weakenings(result: SpecResult) -> list[tuple[str, str]]:
+    """Each way in which the new proof is weaker than the old: a label, and what it applies to."""
+    found: list[tuple[str, str]] = []
+    if review := result.review:
+        found += [("dropped check", name) for name in review.dropped]
+        found += [("loosened check", name) for name in review.loosened]
+        found += [("no longer shown", requirement) for requirement in review.no_longer_shown]
+    return found + [("lost fault", f"{f.requirement}: {f.what}") for f in result.lost_faults]
+
+
+def is_in_run_folder(result: SpecResult) -> bool:
+    """Whether the new proof was left in the run's folder, and not written to the checkout."""
+    return result.proof_uncommitted or (result.failed and changed(result))
+
+
+def accept_command(result: SpecResult, run_folder: str | None = None) -> str:
+    """The command that updates a spec's proof, or takes its new one from a run's folder."""
+    source = ["--from", run_folder] if run_folder else []
+    return _command("mdtest", "accept", *source, path=result.test_file)
+
+
+def strengthen_command(test_file: str) -> str:
+    return _command("mdtest", "audit", "--strengthen", path=test_file)
+
+
+def diff_command(proof_file: str) -> str:
+    return _command("git", "diff", path=proof_file)
+
+
+def _command(*words: str, path: str) -> str:
+    return shlex.join([*words, f"./{path}" if path.startswith("-") else path])

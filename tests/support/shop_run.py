@@ -1,0 +1,142 @@
+"""A recorded run of a small shop's specs, with requirements, proofs, a review and an audit."""
+
+import difflib
+
+from mdtest import events as e
+from support.runs import png, result
+
+SPEC = """\
+The cart of `shop`. Start from an empty one.
+
+- `shop add` puts an item in the cart.
+- The total is the sum of the prices.
+- A receipt is sent by post.
+"""
+PROOF = """\
+---
+format: 2
+spec: sha256:0
+---
+
+## Adds an item [R1]
+
+```console
+$ shop add tea
+added tea
+# of items: 1
+```
+
+## Sums the cart [R1, R2]
+
+Two items, so that a sum differs from a price.
+
+```console
+$ shop add cake
+added cake
+$ shop total
+12.50
+```
+"""
+OLD_PROOF = PROOF.replace("added tea", "tea is in") + (
+    "\n## Refuses a negative price [R2]\n\n```console\n$ shop add tea -1\n[2]\n```\n"
+)
+ADDS = e.Check(name="Adds an item", status="passed", line=6, requirements=["R1"])
+SUMS = e.Check(name="Sums the cart", status="passed", line=14, requirements=["R1", "R2"])
+REQUIREMENTS = [
+    e.RequirementResult(
+        id="R1",
+        text="`shop add` puts an item in the cart.",
+        checks=[ADDS.name, SUMS.name],
+        state="shown",
+    ),
+    e.RequirementResult(
+        id="R2", text="The total is the sum of the prices.", checks=[SUMS.name], state="shown"
+    ),
+    e.RequirementResult(
+        id="R3", text="A receipt is sent by post.", state="not-shown", reason="no command sees mail"
+    ),
+]
+REVIEW = e.ProofReview(
+    diff="\n".join(
+        list(difflib.unified_diff(OLD_PROOF.splitlines(), PROOF.splitlines(), lineterm=""))[2:]
+    ),
+    dropped=["Refuses a negative price"],
+    loosened=[ADDS.name],
+    no_longer_shown=["R3: A receipt is sent by post."],
+)
+
+
+def fault(what, state, requirement="R2", **fields):
+    shown = {
+        "file": "shop.py",
+        "diff": "@@ -8,2 +8,2 @@\n def total(prices):\n-    return sum(prices)\n+    return 12.5",
+        "witness": "shop add jam && shop total",
+        "witness_diff": "-3.00\n+12.50",
+    }
+    return e.FaultResult(requirement=requirement, what=what, state=state, **(shown | fields))
+
+
+def replayed(name, status="success", **fields):
+    defaults = {
+        "trust": "replayed" if status == "success" else None,
+        "checks": [ADDS, SUMS],
+        "requirements": REQUIREMENTS,
+        "proof_file": f"specs/__proofs__/{name}.md",
+    }
+    return result(name, status, **(defaults | fields))
+
+
+def differs(name="total"):
+    wrong = {"status": "failed", "line": 21, "diff": "$ shop total\n-12.50\n+12.05"}
+    wrong |= {"log": "WARNING rounding the cents", "screenshot": "screenshots/2.png"}
+    return replayed(
+        name,
+        "failure",
+        reason="proof",
+        error="the stored proof does not hold",
+        checks=[ADDS, SUMS.model_copy(update=wrong)],
+    )
+
+
+def rejudged(name="cart", status="success", **fields):
+    changed = {
+        "trust": "rejudged",
+        "judged": True,
+        "cost_usd": 0.04,
+        "review": REVIEW,
+        "previous_mismatch": "$ shop add tea\n-tea is in\n+added tea",
+        "lost_faults": [fault("the total is always 12.50", "survived")],
+    }
+    return replayed(name, status, **(changed | fields))
+
+
+def play(recording, results, **plan):
+    """Records the results with the files that a real run would leave for them."""
+    recording.plan(results, **plan)
+    for spec in results:
+        files = {"stored-proof.md": OLD_PROOF if spec.review else PROOF} if spec.proof_file else {}
+        last = f"attempt-{spec.attempts}"
+        files |= {f"{last}/{c.screenshot}": png(900, 500) for c in spec.checks if c.screenshot}
+        phases = None
+        if spec.judged and spec.checks:
+            files[f"{last}/proof.md"], phases = PROOF, ["replay", "agent", "check"]
+        recording.spec(spec, text=SPEC, files=files, phases=phases)
+    return recording.finish()
+
+
+def audit():
+    faults = [
+        fault("adds nothing", "caught", "R1", caught_by=ADDS.name),
+        fault("drops the last price", "caught", caught_by=SUMS.name),
+        fault("the total is always 12.50", "survived"),
+        fault("posts twice", "dropped", "R3", reason="the witness printed the same"),
+    ]
+    return [
+        e.SpecAudit(
+            test_file="specs/pay.md", name="Pay", requirements=REQUIREMENTS, faults=faults[:2]
+        ),
+        e.SpecAudit(test_file="specs/old.md", name="Old", error="its proof does not hold"),
+        e.SpecAudit(
+            test_file="specs/cart.md", name="Cart", requirements=REQUIREMENTS, faults=faults
+        ),
+    ]
