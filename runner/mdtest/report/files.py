@@ -126,11 +126,11 @@ def print_report(chunks: Iterable[bytes]) -> None:
 
 
 def warm_up() -> None:
-    """Compile the HTML template, which takes longer than writing all reports. Never raises."""
+    """Compile the HTML templates, which takes longer than writing all reports. Never raises."""
     with suppress(Exception):  # `finish` meets the same fault, and reports it
         from mdtest.report import html
 
-        html.template()
+        html.compile_templates()
 
 
 def _write(chunks: Iterable[bytes], target: str) -> None:

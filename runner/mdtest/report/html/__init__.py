@@ -1,73 +1,121 @@
-"""report.html: one file that loads nothing, and reads well without its script."""
+"""report.html and audit.html: each one file that loads nothing, and reads well with no script."""
 
 import base64
 import hashlib
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cache
 from importlib.resources import files
+from urllib.parse import quote
 
-from jinja2 import Environment, StrictUndefined, Template
+from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from mdtest.report import describe
+from mdtest.events import SpecAudit, SpecResult
+from mdtest.report import describe, proofs
 from mdtest.report.commands import defuse_markup
 from mdtest.report.fold import RunSummary, SpecSummary, iso
+from mdtest.report.html import listing, prose
 from mdtest.report.html.evidence import Evidence
 from mdtest.report.html.timeline import lay_out
-from mdtest.text import printable, shorten
+from mdtest.text import plural, printable, shorten
+
+_STYLES = ("base.css", "list.css", "spec.css")
+_SCRIPTS = ("search.js", "view.js", "page.js")
+
+
+def render(run: RunSummary) -> Iterator[str]:
+    planned = run.specs
+    slugs = [spec.result.slug for spec in planned]
+    specs = sorted(planned, key=_priority)
+    kinds = {spec.result.slug: _kinds(spec.result) for spec in specs}
+    return _page(
+        "run.html.jinja",
+        run=run,
+        totals=run.totals,
+        specs=specs,
+        order={slug: number for number, slug in enumerate(slugs, 1)},
+        address=dict(zip(slugs, _addresses(s.result.test_file for s in planned), strict=True)),
+        kinds=kinds,
+        kind_counts=Counter(kind for own in kinds.values() for kind in own),
+        started=iso(run.start)[:19].replace("T", " ") if run.start else "",
+        timeline=lay_out(specs),
+        evidence=Evidence(run.folder, specs),
+    )
+
+
+def render_audit(
+    specs: Sequence[SpecAudit], run_id: str, problems: Sequence[str] = ()
+) -> Iterator[str]:
+    rows = [
+        (spec, address, Counter(fault.state for fault in spec.faults))
+        for spec, address in zip(specs, _addresses(spec.test_file for spec in specs), strict=True)
+    ]
+    rows.sort(key=lambda row: (not row[2]["survived"], not row[0].error))
+    totals = Counter(fault.state for spec in specs for fault in spec.faults)
+    return _page("audit.html.jinja", rows=rows, totals=totals, run_id=run_id, problems=problems)
+
+
+def compile_templates() -> None:
+    """Compile what `render` needs ahead of time."""
+    for name in ("page", "parts", "spec", "run"):
+        _environment().get_template(f"{name}.html.jinja")
 
 
 @cache
-def template() -> Template:
+def _environment() -> Environment:
     environment = Environment(
+        loader=PackageLoader(__name__),
+        auto_reload=False,
         autoescape=True,
         trim_blocks=True,
         lstrip_blocks=True,
         keep_trailing_newline=True,
         optimized=False,
         undefined=StrictUndefined,
-        finalize=_printable,
+        finalize=lambda value: printable(value) if type(value) is str else value,
     )
-    environment.filters.update(duration=describe.duration, cost=describe.cost)
-    environment.filters.update(diff=_diff, clip=shorten)
-    return environment.from_string(_asset("page.html.jinja"))
+    environment.globals.update(describe=describe, proofs=proofs, listing=listing, plural=plural)
+    environment.filters.update(duration=describe.duration, cost=describe.cost, clip=shorten)
+    environment.filters.update(prose=prose.block, inline=prose.inline)
+    environment.tests["citing"] = lambda check, ids: not set(ids).isdisjoint(check.requirements)
+    return environment
 
 
-def render(run: RunSummary) -> Iterator[str]:
-    script = _asset("page.js")
-    specs = sorted(run.specs, key=_priority)
-    page = template().stream(
-        run=run,
-        totals=run.totals,
-        specs=specs,
-        order={spec.result.slug: number for number, spec in enumerate(run.specs, 1)},
-        started=iso(run.start)[:19].replace("T", " ") if run.start else "",
-        timeline=lay_out(specs),
-        evidence=Evidence(run.folder, specs),
-        describe=describe,
-        style=Markup(_asset("page.css")),
-        script=Markup(script),
-        script_hash=Markup(base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()),
-    )
-    page.enable_buffering(200)
-    yield from map(defuse_markup, page)
+def _page(template: str, **context: object) -> Iterator[str]:
+    script = _joined("scripts", _SCRIPTS)
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    context |= {"style": _joined("styles", _STYLES), "script": script, "digest": Markup(digest)}
+    page = _environment().get_template(template).stream(context)
+    page.enable_buffering(50)
+    return map(defuse_markup, page)
 
 
-def _asset(name: str) -> str:
-    return files(__name__).joinpath(name).read_text(encoding="utf-8")
+def _joined(folder: str, names: Sequence[str]) -> Markup:
+    assets = files(__name__) / folder
+    return Markup("\n".join((assets / name).read_text(encoding="utf-8") for name in names))
 
 
-def _priority(spec: SpecSummary) -> tuple[bool, bool]:
+def _addresses(paths: Iterable[str]) -> Iterator[str]:
+    """The URL fragment of each spec. A path that comes again is numbered."""
+    seen: Counter[str] = Counter()
+    for path in paths:
+        seen[path] += 1
+        name = path if seen[path] == 1 else f"{path} ({seen[path]})"
+        yield f"spec={quote(name, errors='replace')}"
+
+
+def _kinds(result: SpecResult) -> list[str]:
+    """The filters that show a spec."""
+    flags = {
+        "review": proofs.awaits_review(result),
+        "gaps": bool(proofs.unshown(result)) and not result.failed,
+        "flaky": result.flaky,
+    }
+    return [describe.status(result), *(kind for kind, applies in flags.items() if applies)]
+
+
+def _priority(spec: SpecSummary) -> tuple[bool, ...]:
     result = spec.result
-    return not result.failed, not (result.trust == "rejudged" or result.flaky)
-
-
-def _printable(value: object) -> object:
-    return printable(value) if type(value) is str else value
-
-
-def _diff(text: str) -> Markup:
-    line = Markup('<span class="{}">{}\n</span>')
-    lines = printable(text).rstrip("\n").split("\n")
-    body = Markup().join(line.format(describe.diff_line_kind(text), text) for text in lines)
-    return Markup('<pre class="diff">{}</pre>').format(body)
+    unfinished = result.reason == "stopped" and bool(spec.phases)
+    return not result.failed, not proofs.awaits_review(result), not (result.flaky or unfinished)

@@ -1,28 +1,25 @@
 """What the page embeds from a run's folder, within limits that hold for any size of run."""
 
 import base64
+import filecmp
 import mimetypes
-import re
 from collections import deque
-from collections.abc import Iterator, MutableMapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from markdown_it import MarkdownIt
-from markdown_it.renderer import RendererHTML
-from markdown_it.token import Token
-from markdown_it.utils import OptionsDict
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
 from mdtest.events import AttemptResult, Entry
+from mdtest.report import proofs
 from mdtest.report.fold import SpecSummary
+from mdtest.report.html.proof_file import ProofFile
 from mdtest.results.folder import RunFolder
-from mdtest.text import printable, shorten
+from mdtest.text import shorten, unix_newlines
 
 _ALL_TEXT = 6_000_000
 _TEXT_OF_A_SPEC = 400_000
+_ONE_PROOF = 1_000_000
 _ALL_IMAGES = 24_000_000
 _ONE_IMAGE = 3_000_000
 _FAILURE_WEIGHT = 8
@@ -32,16 +29,39 @@ _IMAGE_TYPES = ("image/png", "image/jpeg", "image/gif", "image/webp", "image/svg
 
 
 @dataclass(frozen=True)
+class Image:
+    path: str
+    """In the run's folder."""
+    size: int
+    url: Markup | None
+    """A data URL, or None if the page has no room for it."""
+
+
+@dataclass(frozen=True)
 class AttemptView:
+    """An attempt's files, named by their paths under its folder."""
+
     number: int
     result: AttemptResult | None
     """None for an attempt that was cut short."""
-    transcript: list[Entry]
-    proof: str
-    changes: str
-    service_logs: list[tuple[str, str]]
-    artifacts: list[str]
-    """Paths under the attempt's folder, those of its earlier sandboxes too."""
+    transcript: list[Entry] = field(default_factory=list)
+    control_run: list[Entry] = field(default_factory=list)
+    proof: ProofFile | None = None
+    changes: str = ""
+    logs: list[tuple[str, str]] = field(default_factory=list)
+    artifacts: list[str] = field(default_factory=list)
+    images: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class SpecView:
+    limit: int
+    """The most characters for each of: its text, its proof, its transcripts, its other files."""
+    text: str = ""
+    stored_proof: ProofFile | None = None
+    checked_proof: ProofFile | None = None
+    """The proof that the result's checks come from."""
+    attempts: list[AttemptView] = field(default_factory=list)
 
 
 class Evidence:
@@ -53,54 +73,62 @@ class Evidence:
         self._share = _ALL_TEXT // max(sum(map(_weight, specs)), 1)
         self._image_room = _ALL_IMAGES
 
-    def text_limit(self, spec: SpecSummary) -> int:
-        """The most characters for the spec's text, for its transcripts and for its other files."""
-        return max(min(self._share * _weight(spec), _TEXT_OF_A_SPEC) // 2, 1_000)
-
-    def spec_text(self, spec: SpecSummary) -> Markup:
-        if not (folder := self._folder_of(spec)):
-            return Markup()
-        text = self._text(folder.spec_text(spec.result.slug), min(self.text_limit(spec), 60_000))
-        return Markup(printable(_markdown().render(printable(text)))) if text else Markup()
-
-    def attempts(self, spec: SpecSummary) -> Iterator[AttemptView]:
+    def spec(self, spec: SpecSummary) -> SpecView:
+        limit = max(min(self._share * _weight(spec), _TEXT_OF_A_SPEC) // 2, 1_000)
         ended = {attempt.number: attempt for attempt in spec.attempts}
-        numbers = spec.attempt_numbers
-        room = max(self.text_limit(spec) // max(len(numbers), 1), 600)
-        folder, slug = self._folder_of(spec), spec.result.slug
-        for number in numbers:
-            if not folder:
-                yield AttemptView(number, ended.get(number), [], "", "", [], [])
-                continue
-            place = folder.attempt(slug, number)
-            logs = sorted([*place.glob("services/*.log"), *place.glob("*/services/*.log")])[:30]
-            files = [*place.glob("artifacts/**/*"), *place.glob("*/artifacts/**/*")]
-            yield AttemptView(
-                number,
-                ended.get(number),
-                self._transcript(folder, slug, number, room),
-                self._text(place / "proof.md", room // 2),
-                self._text(place / "changes.diff", room // 2),
-                [(_name(log, place), self._text(log, room // 4 // len(logs))) for log in logs],
-                sorted(_name(file, place) for file in files if self._size(file)),
-            )
+        folder, slug, numbers = self._folder, spec.result.slug, spec.attempt_numbers
+        if not (folder and spec.has_files(folder)):
+            return SpecView(limit, attempts=[AttemptView(n, ended.get(n)) for n in numbers])
+        room = max(limit // max(len(numbers), 1), 600)
+        attempts = [self._attempt(folder, slug, n, ended.get(n), room) for n in numbers]
+        stored = self._proof(folder, folder.spec(slug) / "stored-proof.md")
+        began = {(number, phase) for number, phase, _ in spec.phases}
+        checked = attempts[-1].proof if numbers and (numbers[-1], "check") in began else stored
+        text = self._text(folder.spec_text(slug), min(limit, 60_000))
+        return SpecView(limit, text, stored, checked if spec.result.checks else None, attempts)
 
     def init_transcript(self) -> list[Entry]:
-        return self._transcript(self._folder, "", 0, 60_000) if self._folder else []
+        return _ends(self._entries(self._folder, "", 0), 60_000) if self._folder else []
 
-    def image(self, spec: SpecSummary, number: int, artifact: str) -> Markup | None:
-        """A data URL, if the artifact is an image that there is room for."""
-        if not (folder := self._folder_of(spec)):
+    def image(self, spec: SpecSummary, number: int, name: str) -> Image | None:
+        """An image in an attempt's folder, or None if there is none of that name."""
+        if not (self._folder and spec.has_files(self._folder)):
             return None
-        path = folder.attempt(spec.result.slug, number) / artifact
-        size, kind = self._size(path), mimetypes.guess_type(path, strict=False)[0]
-        if kind not in _IMAGE_TYPES or not 0 < size <= min(_ONE_IMAGE, self._image_room):
+        path = self._folder.attempt(spec.result.slug, number) / name
+        if not (size := self._size(path)) or not (kind := _image_type(path)):
             return None
-        self._image_room -= size
-        return Markup(f"data:{kind};base64,{base64.b64encode(_read(path, 0, size)).decode()}")
+        url = None
+        if size <= min(_ONE_IMAGE, self._image_room):
+            self._image_room -= size
+            url = Markup(f"data:{kind};base64,{base64.b64encode(_read(path, 0, size)).decode()}")
+        return Image(f"specs/{spec.result.slug}/attempt-{number}/{name}", size, url)
 
-    def _folder_of(self, spec: SpecSummary) -> RunFolder | None:
-        return self._folder if self._folder and spec.has_files(self._folder) else None
+    def _attempt(
+        self, folder: RunFolder, slug: str, number: int, result: AttemptResult | None, room: int
+    ) -> AttemptView:
+        place = folder.attempt(slug, number)
+        names = sorted(str(file.relative_to(place)) for file in place.rglob("*") if file.is_file())
+        logs = [name for name in names if _folder_name(name) == "services"][:30]
+        transcript = _ends(self._entries(folder, slug, number), room)
+        return AttemptView(
+            number,
+            result,
+            [entry for entry in transcript if entry.phase != "empty-check"],
+            [entry for entry in transcript if entry.phase == "empty-check"],
+            self._proof(folder, place / "proof.md"),
+            self._text(place / "changes.diff", room // 2),
+            [(log, self._text(place / log, room // 4 // len(logs))) for log in logs],
+            [name for name in names if _folder_name(name) == "artifacts"],
+            [name for name in names if _image_type(place / name) and not _is_copy(place, name)],
+        )
+
+    def _proof(self, folder: RunFolder, path: Path) -> ProofFile | None:
+        text = unix_newlines(self._text(path, _ONE_PROOF))
+        return ProofFile(str(path.relative_to(folder.path)), text) if text else None
+
+    def _entries(self, folder: RunFolder, slug: str, number: int) -> Iterator[Entry]:
+        if self._size(folder.transcript_file(slug, number)):
+            yield from folder.transcript(slug, number)
 
     def _size(self, path: Path) -> int:
         """0 for all but a plain file inside the run's folder, which may come from anywhere."""
@@ -118,34 +146,52 @@ class Evidence:
         ends = _read(path, 0, half), _read(path, size - half, half)
         return gap.join(end.decode(errors="ignore") for end in ends)
 
-    def _transcript(self, folder: RunFolder, slug: str, number: int, room: int) -> list[Entry]:
-        """The beginning, and more of the end."""
-        if not self._size(folder.transcript_file(slug, number)):
-            return []
-        kept: list[Entry] = []
-        end: deque[Entry] = deque()
-        used = dropped = 0
-        longest = min(room // 3, 8_000)
-        for entry in folder.transcript(slug, number):
-            if len(entry.text) > longest:
-                entry = entry.model_copy(update={"text": shorten(entry.text, longest)})
-            used += len(entry.text) + _ENTRY_MARKUP
-            (kept if not end and used <= room // 3 else end).append(entry)
-            while used > room and len(end) > 1:
-                used -= len(end.popleft().text) + _ENTRY_MARKUP
-                dropped += 1
-        if dropped:
-            gap = f"{dropped:,} entries left out here; `mdtest show` plays them all"
-            kept.append(Entry(kind="note", text=gap, phase=end[0].phase, at_ms=end[0].at_ms))
-        return [*kept, *end]
+
+def _ends(entries: Iterable[Entry], room: int) -> list[Entry]:
+    """The beginning of a transcript, and more of its end."""
+    kept: list[Entry] = []
+    end: deque[Entry] = deque()
+    used = dropped = 0
+    longest = min(room // 3, 8_000)
+    for entry in entries:
+        if len(entry.text) > longest:
+            entry = entry.model_copy(update={"text": shorten(entry.text, longest)})
+        used += len(entry.text) + _ENTRY_MARKUP
+        (kept if not end and used <= room // 3 else end).append(entry)
+        while used > room and len(end) > 1:
+            used -= len(end.popleft().text) + _ENTRY_MARKUP
+            dropped += 1
+    if dropped:
+        gap = f"{dropped:,} entries left out here; `mdtest show` plays them all"
+        kept.append(Entry(kind="note", text=gap, phase=end[0].phase, at_ms=end[0].at_ms))
+    return [*kept, *end]
 
 
-def _name(path: Path, attempt: Path) -> str:
-    return str(path.relative_to(attempt))
+def _last_sandbox_name(name: str) -> str:
+    """A file's name without the folder of the earlier sandbox that it comes from."""
+    return name.removeprefix("replay/").removeprefix("agent/")
+
+
+def _folder_name(name: str) -> str:
+    return _last_sandbox_name(name).partition("/")[0]
+
+
+def _is_copy(place: Path, name: str) -> bool:
+    """Whether an earlier sandbox's file equals the last one's of the same name."""
+    other = place / _last_sandbox_name(name)
+    try:
+        return other != place / name and filecmp.cmp(place / name, other, shallow=False)
+    except OSError:
+        return False
+
+
+def _image_type(path: Path) -> str | None:
+    kind = mimetypes.guess_type(path, strict=False)[0]
+    return kind if kind in _IMAGE_TYPES else None
 
 
 def _weight(spec: SpecSummary) -> int:
-    return _FAILURE_WEIGHT if spec.result.failed or spec.result.trust == "rejudged" else 1
+    return _FAILURE_WEIGHT if spec.result.failed or proofs.awaits_review(spec.result) else 1
 
 
 def _read(path: Path, start: int, size: int) -> bytes:
@@ -155,31 +201,3 @@ def _read(path: Path, start: int, size: int) -> bytes:
             return file.read(size)
     except OSError:
         return b""
-
-
-class _Renderer(RendererHTML):
-    """A spec's markdown as part of the page: it loads nothing, and its headings rank lower."""
-
-    def renderToken(
-        self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: MutableMapping[str, Any]
-    ) -> str:
-        token = tokens[idx]
-        if token.type.startswith("heading_"):
-            token.tag = f"h{min(int(token.tag[1]) + 3, 6)}"
-        elif token.type == "link_open":
-            if re.match("(?i)https?://|mailto:", str(token.attrs["href"])):
-                token.attrs |= {"rel": "noopener noreferrer", "target": "_blank"}
-            else:
-                token.attrs = {"title": token.attrs["href"]}
-        return super().renderToken(tokens, idx, options, env)
-
-    def image(
-        self, tokens: Sequence[Token], idx: int, options: OptionsDict, env: MutableMapping[str, Any]
-    ) -> str:
-        return f"[image: {escape(tokens[idx].content or tokens[idx].attrs['src'])}]"
-
-
-@cache
-def _markdown() -> MarkdownIt:
-    parser = MarkdownIt("commonmark", {"html": False}, renderer_cls=_Renderer)
-    return parser.enable(["table", "strikethrough"])
