@@ -18,6 +18,7 @@ services:
       - ANTHROPIC_AUTH_TOKEN
       - ANTHROPIC_BASE_URL
       - CLAUDE_CODE_OAUTH_TOKEN
+      - CODEX_API_KEY
       - OPENAI_API_KEY
       - OPENAI_BASE_URL
       - CI

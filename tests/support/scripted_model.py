@@ -10,6 +10,7 @@ the prompt's lines that start with `@`. One line is one turn, and after the last
     @http CODE          answer with that API error, every time
     @http CODE x2       ... only the first two times, then go on
     @http CODE final    ... and tell Claude Code not to try the request again
+    @http CODE {JSON}   ... with this "error" and these "headers"; 200 fails inside Codex's stream
 
 A script may have sections. The first that applies is followed, else the lines above them all:
 
@@ -54,6 +55,7 @@ class Turn:
     tool: tuple | None = None
     error: int | None = None
     final: bool = False
+    details: dict = field(default_factory=dict)
 
 
 def user_text(messages):
@@ -107,11 +109,14 @@ class Director:
             elif verb == "say":
                 turn.words.append(json.loads(rest) if rest.startswith('"') else rest)
             elif verb == "http":
+                rest, brace, given = rest.partition("{")
                 code, *options = rest.split()
                 limits = [int(option[1:]) for option in options if option.startswith("x")]
                 self.errors_sent[client, lines, index] += 1
                 if not limits or self.errors_sent[client, lines, index] <= limits[0]:
-                    return Turn(turn.wait, error=int(code), final="final" in options)
+                    turn.error, turn.final = int(code), "final" in options
+                    turn.details = json.loads(brace + given or "{}")
+                    return turn
             elif verb == "bash":
                 turn.command = fill_paths(
                     rest, prompt, r'("?)\$(?P<name>STATUS|PROOF)\1', shlex.quote
@@ -222,9 +227,13 @@ class Handler(BaseHTTPRequestHandler):
         time.sleep(turn.wait)
         if turn.error:
             kind = ERROR_TYPES.get(turn.error, "api_error")
-            body = {"type": "error", "error": {"type": kind, "message": f"scripted {turn.error}"}}
+            error = {"type": kind, "message": f"scripted {turn.error}"}
+            error |= turn.details.get("error", {})
+            if turn.error == 200:
+                return self.stream([{"type": "response.failed", "response": {"error": error}}])
             headers = {"x-should-retry": "false"} if turn.final else {}
-            return self.reply(turn.error, json.dumps(body), headers)
+            headers |= turn.details.get("headers", {})
+            return self.reply(turn.error, json.dumps({"type": "error", "error": error}), headers)
         if "messages" not in request:
             return self.stream(openai_events(turn))
         message = anthropic_message(turn, request["model"])

@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,6 +12,13 @@ from mdtest.events import Entry, Tokens
 from mdtest.sandbox.protocol import Tool
 
 Json = dict[str, Any]
+
+# Both providers report these with the statuses of ordinary errors, 400 and 429.
+_NO_CREDIT = re.compile(
+    r"credit balance is too low|specified (workspace )?API usage limit"
+    r"|quota exceeded\. check your plan|billing_hard_limit|with your ChatGPT plan",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -81,6 +89,12 @@ def present(host: Mapping[str, str], names: tuple[str, ...]) -> dict[str, str]:
 
 def api_fault(status: int | None, said: str, key: str) -> Fault:
     """Classify an error of the model API. `status` is None if the API was not reached."""
+    if status == 402 or _NO_CREDIT.search(said):
+        message = (
+            f"the account has no credit or quota left ({said}); add credit or raise its "
+            "spending limit with the provider, or run with --replay-only"
+        )
+        return Fault("auth", message, halts=True)
     if status in (401, 403):
         message = f"the model API refused the credentials ({said}); check {key}"
         return Fault("auth", message, halts=status == 401)
@@ -88,6 +102,15 @@ def api_fault(status: int | None, said: str, key: str) -> Fault:
         hint = "" if status else "; check `network` and the base URL"
         return Fault("agent", f"the model API failed: {said}{hint}", transient=True)
     return Fault("agent", f"the model API refused the request: {said}; check `model`")
+
+
+def usage_limit_fault(said: str) -> Fault:
+    """Return the fault for a subscription whose allowance is spent, which takes hours to renew."""
+    message = (
+        f"the subscription's usage limit is reached ({said}); wait until it resets, use an API "
+        "key, or run with --replay-only"
+    )
+    return Fault("auth", message, halts=True)
 
 
 def as_dict(value: object) -> Json:

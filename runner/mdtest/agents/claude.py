@@ -17,6 +17,7 @@ from mdtest.agents.base import (
     as_number,
     as_text,
     present,
+    usage_limit_fault,
 )
 from mdtest.errors import CredentialsError
 from mdtest.events import Entry, Tokens
@@ -71,6 +72,8 @@ class ClaudeCode(Agent):
 
 class _Reader(Reader):
     _counted: object = None
+    _remedy: object = None
+    """Claude Code's code for what would fix the last API error."""
 
     def read(self, message: Json) -> list[Entry] | None:
         match message.get("type"):
@@ -88,6 +91,7 @@ class _Reader(Reader):
     def _assistant(self, message: Json) -> list[Entry]:
         body = as_dict(message.get("message"))
         if body.get("model") == "<synthetic>":
+            self._remedy = as_dict(message.get("api_error_params")).get("remedy")
             return []  # an API error, which the result repeats
         self.finished, self.trouble = False, None
         self.model = as_text(body.get("model")) or self.model
@@ -129,6 +133,10 @@ class _Reader(Reader):
             self.fault = Fault("budget", "the spec reached its max_cost; raise it, or ask for less")
         elif not message.get("is_error") and subtype == "success":
             return []
+        elif message.get("api_error") == "usage_limit_reached":
+            self.fault = usage_limit_fault(said)
+        elif message.get("api_error") == "provider_credentials":
+            self.fault = _provider_fault(said, self._remedy)
         elif status or re.match(r"API Error|Request timed out", said):
             self.fault = api_fault(status, said, " or ".join(_KEYS))
         elif re.search(r"/login|not logged in", said, re.IGNORECASE):
@@ -136,6 +144,14 @@ class _Reader(Reader):
         else:
             self.fault = Fault("agent", f"Claude Code gave up: {said}")
         return [Entry(kind="error", text=self.fault.message)]
+
+
+def _provider_fault(said: str, remedy: object) -> Fault:
+    """Return the fault for a refusal by a cloud provider, such as Amazon Bedrock."""
+    if remedy == "model_access":  # other specs may name another model
+        return Fault("auth", f"the provider refused the model ({said}); check `model`")
+    message = f"the provider refused the credentials ({said}); renew those that agent_env passes"
+    return Fault("auth", message, halts=True)
 
 
 def _tokens(usage: Json) -> Tokens:

@@ -17,6 +17,7 @@ from mdtest.agents.base import (
     as_dicts,
     as_text,
     present,
+    usage_limit_fault,
 )
 from mdtest.errors import CredentialsError
 from mdtest.events import Entry, Tokens
@@ -34,11 +35,16 @@ _OPTIONS = (
     "features.apps=false",
     "analytics.enabled=false",
     "features.unbounded_connection_retries=false",
+    # A verdict must rest on the sandbox alone, and on work that the transcript shows.
+    "web_search=disabled",
+    "agents.enabled=false",
     # A login shell would reset the PATH that a spec or an image has set.
     "allow_login_shell=false",
     "model_provider=mdtest",
 )
-_UNREACHED = re.compile(r"high demand|disconnected|sending request|connection|timed out", re.I)
+# Codex words these errors itself, and leaves out their status.
+_BUSY = re.compile(r"rate limit exceeded|at capacity|high demand", re.IGNORECASE)
+_UNREACHED = re.compile(r"disconnected|sending request|connection|timed out", re.IGNORECASE)
 
 
 class Codex(Agent):
@@ -82,19 +88,20 @@ class _Reader(Reader):
             case "turn.completed":
                 usage = as_dict(message.get("usage"))
                 cached = as_count(usage.get("cached_input_tokens"))
+                written = as_count(usage.get("cache_write_input_tokens"))
                 self.finished = True
                 self.tokens += Tokens(
-                    input=max(as_count(usage.get("input_tokens")) - cached, 0),
+                    input=max(as_count(usage.get("input_tokens")) - cached - written, 0),
                     output=as_count(usage.get("output_tokens")),
                     cache_read=cached,
-                    cache_write=as_count(usage.get("cache_write_input_tokens")),
+                    cache_write=written,
                 )
             case "turn.failed":
                 self.finished = True
                 self.fault = _fault(as_text(as_dict(message.get("error")).get("message")))
                 return [Entry(kind="error", text=self.fault.message)]
             case "error":
-                # It says this before each retry too, so only a 401 is final here.
+                # It says this before each retry too, so only what halts the run is final here.
                 self.trouble = as_text(message.get("message"))
                 if (fault := _fault(self.trouble)).halts:
                     self.fault = fault
@@ -103,9 +110,13 @@ class _Reader(Reader):
 
 
 def _fault(said: str) -> Fault:
-    status = re.search(r"status:? (\d{3})\b", said)
-    if status or _UNREACHED.search(said):
-        return api_fault(int(status[1]) if status else None, said, " or ".join(_KEYS))
+    if "hit your usage limit" in said:
+        return usage_limit_fault(said)
+    found = re.search(r"status:? (\d{3})\b", said)
+    status = int(found[1]) if found else 429 if _BUSY.search(said) else None
+    fault = api_fault(status, said, " or ".join(_KEYS))
+    if status or fault.halts or _UNREACHED.search(said):
+        return fault
     return Fault("agent", f"Codex gave up: {said}")
 
 
