@@ -46,7 +46,7 @@ class Gateway:
         """Accept the tokens of one attempt."""
         self._relay.grants[name] = Grant(route=Route(**route), **terms)
 
-    def revoke(self, name: str) -> dict[str, int]:
+    def revoke(self, name: str) -> dict[str, object]:
         """End a grant and its open requests. Returns what it has used."""
         grant = self._relay.grants.pop(name)
         grant.sockets.close()

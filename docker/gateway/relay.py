@@ -74,7 +74,7 @@ class Relay:
             body = _whole_body(client)
             headers = {**grant.headers(asked), "content-length": str(len(body))}
             url = urlsplit(grant.base_url + target)
-            meter = grant.usage.new_request()
+            meter = grant.usage.new_request(body)
             for _ in range(_REDIRECTS + 1):
                 try:
                     upstream = client.upstream.open(grant.route, url)

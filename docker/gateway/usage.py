@@ -34,10 +34,9 @@ class Meter:
             yield piece
 
     def _read(self, text: bytes | bytearray) -> None:
-        try:
-            message = _table(json.loads(text) if b'"usage"' in text else None)
-        except (ValueError, RecursionError):
+        if b'"usage"' not in text:
             return
+        message = _parse(text)
         usage = _table(_table(message["message"] or message["response"] or message)["usage"])
         details = _table(usage["input_tokens_details"] or usage["prompt_tokens_details"])
         # OpenAI's input includes what was cached, and Anthropic's does not.
@@ -56,16 +55,27 @@ class Usage:
 
     def __init__(self) -> None:
         self._meters: list[Meter] = []
+        self._model: object = None
 
-    def new_request(self) -> Meter:
+    def new_request(self, body: bytes) -> Meter:
+        if not self._meters:
+            self._model = _parse(body)["model"]
         self._meters.append(meter := Meter())
         return meter
 
-    def totals(self) -> dict[str, int]:
+    def totals(self) -> dict[str, object]:
         tokens: Counter[str] = Counter()
         for meter in self._meters:
             tokens.update(meter.tokens)
-        return {"requests": len(self._meters), **tokens}
+        named = {"model": self._model[:200]} if isinstance(self._model, str) else {}
+        return {"requests": len(self._meters), **tokens, **named}
+
+
+def _parse(text: bytes | bytearray) -> dict[str, Any]:
+    try:
+        return _table(json.loads(text))
+    except (ValueError, RecursionError):
+        return _table(None)
 
 
 def _table(value: object) -> dict[str, Any]:
