@@ -40,6 +40,24 @@ class Login:
     warning: str | None = None
 
 
+@dataclass(frozen=True)
+class ModelApi:
+    """The variables with which an agent finds its model API, for the gateway to take over."""
+
+    key_variables: tuple[str, ...]
+    base_url_variable: str
+    base_url: str = ""
+    """Where that variable is not set."""
+    headers_variable: str = ""
+    """Lines of `Name: value`, which may hold credentials too."""
+    verify_variable: str = ""
+    """`0` there accepts any certificate."""
+    proxy_schemes: tuple[str, ...] = ()
+    """Whose proxy it uses for any URL, in order; else that of the URL's own scheme."""
+    direct_variables: tuple[str, ...] = ()
+    """With one of these it calls a provider in a way that cannot be relayed."""
+
+
 class Reader(ABC):
     """Parses one agent's stdout, and keeps its state. `read` must not raise on any JSON."""
 
@@ -63,6 +81,7 @@ class Reader(ABC):
 class Agent(ABC):
     name: str
     tool: Tool | None = None
+    api: ModelApi | None = None
     own_prefixes: tuple[str, ...] = ()
     """Prefixes of the variables that configure the agent, which a spec may not set."""
     credentials: tuple[str, ...] = ()

@@ -9,6 +9,7 @@ from mdtest.agents.base import (
     Fault,
     Json,
     Login,
+    ModelApi,
     Reader,
     api_fault,
     as_count,
@@ -25,11 +26,24 @@ from mdtest.sandbox.protocol import Tool
 
 _KEYS = ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "CLAUDE_CODE_OAUTH_TOKEN")
 _BASE_URL = "ANTHROPIC_BASE_URL"
+_CLOUDS = ("BEDROCK", "MANTLE", "ANTHROPIC_AWS", "VERTEX", "ANTHROPIC_GOOGLE_CLOUD", "FOUNDRY")
 
 
 class ClaudeCode(Agent):
     name = "claude-code"
     tool = Tool(name, "claude")
+    api = ModelApi(
+        _KEYS,
+        _BASE_URL,
+        "https://api.anthropic.com",
+        headers_variable="ANTHROPIC_CUSTOM_HEADERS",
+        verify_variable="NODE_TLS_REJECT_UNAUTHORIZED",
+        proxy_schemes=("https", "http"),
+        direct_variables=(
+            *(f"CLAUDE_CODE_USE_{provider}" for provider in _CLOUDS),
+            "CLAUDE_CODE_CLIENT_CERT",
+        ),
+    )
     own_prefixes = ("ANTHROPIC_", "CLAUDE_", "BUN_")
     credentials = (*_KEYS, _BASE_URL)
 

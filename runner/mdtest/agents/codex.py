@@ -10,6 +10,7 @@ from mdtest.agents.base import (
     Fault,
     Json,
     Login,
+    ModelApi,
     Reader,
     api_fault,
     as_count,
@@ -25,6 +26,7 @@ from mdtest.sandbox.protocol import Tool
 
 _KEYS = ("CODEX_API_KEY", "OPENAI_API_KEY")
 _BASE_URL = "OPENAI_BASE_URL"
+_DEFAULT_URL = "https://api.openai.com/v1"
 _OPTIONS = (
     # The tested project's AGENTS.md, skills and hooks must not steer its judge.
     "project_doc_max_bytes=0",
@@ -50,6 +52,7 @@ _UNREACHED = re.compile(r"disconnected|sending request|connection|timed out", re
 class Codex(Agent):
     name = "codex"
     tool = Tool(name, "codex")
+    api = ModelApi(_KEYS, _BASE_URL, _DEFAULT_URL)
     own_prefixes = ("OPENAI_", "CODEX_")
     credentials = (*_KEYS, _BASE_URL)
 
@@ -61,7 +64,7 @@ class Codex(Agent):
     def command(
         self, model: str | None, max_cost: float | None, variables: Mapping[str, str]
     ) -> tuple[list[str], dict[str, str]]:
-        url = variables.get(_BASE_URL, "https://api.openai.com/v1")
+        url = variables.get(_BASE_URL, _DEFAULT_URL)
         provider = {"name": "mdtest", "wire_api": "responses", "base_url": url}
         if key := next((name for name in _KEYS if name in variables), None):
             provider["env_key"] = key
