@@ -23,6 +23,9 @@ inputs:
   results-dir:
     description: Where runs and history are kept. By default, a temporary folder.
     default: ""
+  cache:
+    description: Whether to keep mdtest's own images between jobs, in the repository's cache.
+    default: "true"
 
 outputs:
   run-dir:
@@ -47,9 +50,40 @@ runs:
         PYTHON: ${{ steps.python.outputs.python-path }}
       run: |
         venv=$(mktemp -d "$RUNNER_TEMP/mdtest-venv.XXXXXX")
+        # On a self-hosted runner this Python does not lie where it looks for its own library.
+        export LD_LIBRARY_PATH=${PYTHON%/bin/*}/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}
         "$PYTHON" -I -m venv "$venv"
         "$venv/bin/pip" install --quiet --disable-pip-version-check "$GITHUB_ACTION_PATH"
-        echo "mdtest=$venv/bin/mdtest" >> "$GITHUB_OUTPUT"
+        printf '#!/usr/bin/env bash\nLD_LIBRARY_PATH=%q exec %q "$@"\n' \
+          "$LD_LIBRARY_PATH" "$venv/bin/mdtest" > "$venv/mdtest"
+        chmod +x "$venv/mdtest"
+        echo "mdtest=$venv/mdtest" >> "$GITHUB_OUTPUT"
+
+    - id: images
+      if: inputs.cache == 'true' && inputs.merge == ''
+      shell: bash
+      run: |
+        # With no engine, or with one that keeps its images, there is nothing to cache.
+        if have=$(docker images --quiet mdtest-sandbox) && [ -z "$have" ]; then
+          recipe=$(cd "$GITHUB_ACTION_PATH/docker" && cat ./*Dockerfile ./*.sh | cksum | tr ' ' -)
+          echo "prefix=mdtest-images-$RUNNER_OS-$RUNNER_ARCH-$recipe-" >> "$GITHUB_OUTPUT"
+        fi
+
+    - id: restore
+      if: steps.images.outputs.prefix != ''
+      uses: actions/cache/restore@v6
+      with:
+        path: ${{ runner.temp }}/mdtest-images.tar
+        key: ${{ steps.images.outputs.prefix }}
+        restore-keys: ${{ steps.images.outputs.prefix }}
+
+    - id: load
+      if: steps.restore.outputs.cache-matched-key != ''
+      shell: bash
+      run: |
+        docker load --quiet --input "$RUNNER_TEMP/mdtest-images.tar" ||
+          echo "::warning::mdtest could not load its cached images, and builds them"
+        rm -f "$RUNNER_TEMP/mdtest-images.tar"
 
     - id: run
       shell: bash
@@ -85,13 +119,39 @@ runs:
 
         results=${RESULTS:-$(mktemp -d "$RUNNER_TEMP/mdtest-results.XXXXXX")}
         before=$(readlink "$results/latest" || true)
-        code=0
-        "$MDTEST" "${command[@]}" --results-dir "$results" || code=$?
+        # A cancelled job signals only this shell. Its second signal cuts `teardown` short.
+        trap 'kill -INT "$!" || true' INT TERM
+        set -m # or else a background job ignores SIGINT
+        "$MDTEST" "${command[@]}" --results-dir "$results" &
+        set +m
+        while wait "$!"; code=$?; kill -0 "$!" 2> /dev/null; do :; done
         echo "exit-code=$code" >> "$GITHUB_OUTPUT"
         if [ "$(readlink "$results/latest" || true)" != "$before" ]; then
           echo "run-dir=$(cd "$results/latest" && pwd -P)" >> "$GITHUB_OUTPUT"
         fi
         exit "$code"
+
+    - id: pack
+      if: ${{ !cancelled() && steps.images.outputs.prefix != '' }}
+      shell: bash
+      env:
+        PREFIX: ${{ steps.images.outputs.prefix }}
+        RESTORED: ${{ steps.restore.outputs.cache-matched-key }}
+      run: |
+        # A cache entry cannot be changed, so each set of images has a key of its own.
+        names=$(docker images --format '{{.Repository}}:{{.Tag}}' mdtest-sandbox | sort) || exit 0
+        key=$PREFIX$(cksum <<< "$names" | tr ' ' -)
+        if [ -n "$names" ] && [ "$key" != "$RESTORED" ] &&
+          xargs docker save --output "$RUNNER_TEMP/mdtest-images.tar" <<< "$names"; then
+          echo "key=$key" >> "$GITHUB_OUTPUT"
+        fi
+
+    - id: save
+      if: ${{ !cancelled() && steps.pack.outputs.key != '' }}
+      uses: actions/cache/save@v6
+      with:
+        path: ${{ runner.temp }}/mdtest-images.tar
+        key: ${{ steps.pack.outputs.key }}
 
     - id: comment
       # Also when the job is cancelled or out of time. A fork's token cannot write.

@@ -32,7 +32,7 @@ jobs:
           args: --category unit --shard ${{ matrix.shard }}/${{ strategy.job-total }}
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always() && steps.mdtest.outputs.run-dir != ''
         with:
           name: shard-unit-${{ matrix.shard }}
@@ -57,7 +57,7 @@ jobs:
           args: --category integration --shard ${{ matrix.shard }}/${{ strategy.job-total }}
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always() && steps.mdtest.outputs.run-dir != ''
         with:
           name: shard-integration-${{ matrix.shard }}
@@ -71,7 +71,7 @@ jobs:
     permissions:
       pull-requests: write
     steps:
-      - uses: actions/download-artifact@v5
+      - uses: actions/download-artifact@v8
         with:
           pattern: shard-*
           path: shards
@@ -88,7 +88,7 @@ jobs:
         with:
           merge: shards
           comment-token: ${{ github.token }}
-      - uses: actions/upload-artifact@v4
+      - uses: actions/upload-artifact@v7
         if: always() && steps.mdtest.outputs.run-dir != ''
         with:
           name: mdtest

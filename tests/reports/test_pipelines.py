@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import threading
@@ -28,6 +29,7 @@ def step(tmp_path):
     scripts = {
         "mdtest": f'echo "$@" > {tools}/args; exec {sys.executable} -m mdtest "$@"',
         "gh": f'echo "$@" >> {tools}/args; echo "$FOUND"; exit $GH_EXIT',
+        "docker": f'echo "$@" >> {tools}/args; [ "$1" != images ] || printf "$IMAGES"',
     }
     for name, script in scripts.items():
         (tools / name).write_text(f"#!/bin/sh\n{script}\n")
@@ -35,11 +37,13 @@ def step(tmp_path):
     (tmp_path / "my specs").mkdir()
     (tmp_path / "my specs/a.md").write_text("---\nskip: true\n---\nIt works.\n")
 
+    (tools / "args").touch()
+
     def run(name, **given):
         [found] = [step for step in STEPS if step["id"] == name]
         outputs = tools / "outputs"
         outputs.write_text("")
-        env = clean_environment(tools) | dict.fromkeys(found["env"], "")
+        env = clean_environment(tools) | dict.fromkeys(found.get("env", ()), "")
         env |= {"PATH": f"{tools}:{os.environ['PATH']}", "RUNNER_TEMP": str(tools), "GH_EXIT": "0"}
         env |= {"GITHUB_OUTPUT": str(outputs), "MDTEST": "mdtest", "REPLAY_ONLY": "auto"} | given
         command = ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", found["run"]]
@@ -83,6 +87,52 @@ def test_the_action_fails_with_mdtest_and_offers_no_earlier_run(step, record):
     record("cached").play([result("a")])
     code, told, _ = step("run", ARGS="--no-such-flag", RESULTS="cached")
     assert (code, told) == (2, {"exit-code": "2"})
+
+
+@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+def test_a_cancelled_job_interrupts_mdtest_and_waits_for_its_report(step, tmp_path, number):
+    slow = tmp_path / "slow"
+    slow.write_text(
+        f"#!{sys.executable}\nimport os, time\n"
+        f"try: os.kill(os.getppid(), {number:d}); time.sleep(20)\n"
+        "except KeyboardInterrupt:\n"
+        "    time.sleep(0.1); os.makedirs('r/1'); os.symlink('1', 'r/latest'); exit(77)\n"
+    )
+    slow.chmod(0o755)
+
+    code, told, _ = step("run", MDTEST=str(slow), RESULTS="r")
+
+    assert (code, told) == (77, {"exit-code": "77", "run-dir": str(tmp_path.resolve() / "r/1")})
+
+
+def test_the_actions_python_finds_its_library_wherever_it_was_installed(step, tmp_path):
+    python = tmp_path / "tool cache/bin/python"
+    python.parent.mkdir(parents=True)
+    python.write_text(
+        f'#!/bin/bash\n[ "$LD_LIBRARY_PATH" = "{tmp_path}/tool cache/lib:/own" ] || exit 127\n'
+        '[ "$3" != venv ] || { mkdir "$4/bin"; cp "$0" "$4/bin/pip"; cp "$0" "$4/bin/mdtest"; }\n'
+    )
+    python.chmod(0o755)
+
+    code, told, _ = step("install", PYTHON=str(python), LD_LIBRARY_PATH="/own")
+
+    assert code == 0
+    assert subprocess.run([told["mdtest"], "run"], env={"PATH": os.defpath}).returncode == 0
+
+
+def test_the_action_caches_each_new_set_of_images_once(step):
+    context = {"GITHUB_ACTION_PATH": str(REPOSITORY), "RUNNER_OS": "Linux", "RUNNER_ARCH": "X64"}
+    assert step("images", IMAGES="kept-by-the-engine", **context)[1] == {}
+    prefix = step("images", **context)[1]["prefix"]
+    assert step("pack", PREFIX=prefix)[1] == {}
+
+    _, first, calls = step("pack", PREFIX=prefix, IMAGES="a:1\nb:1")
+    restored = {"PREFIX": prefix, "RESTORED": first["key"]}
+
+    assert first["key"].startswith(prefix)
+    assert calls.endswith("/mdtest-images.tar a:1 b:1\n")
+    assert step("pack", IMAGES="b:1\na:1", **restored)[1] == {}
+    assert step("pack", IMAGES="a:1\nb:1\nc:1", **restored)[1]["key"] != first["key"]
 
 
 def test_the_action_merges_downloaded_shards(step, record, tmp_path):
