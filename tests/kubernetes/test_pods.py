@@ -106,15 +106,32 @@ def test_a_pod_waits_for_the_room_that_another_of_the_run_holds(start, cluster):
     assert sh(second.result(), "echo ran") == "ran\n"
 
 
-@pytest.mark.parametrize(("policy", "said"), [("always", "refused"), ("never", "of Never")])
-def test_a_failed_pull_names_the_image_and_the_cause(start, policy, said):
-    # The node has the first, but nothing in its network serves images.
-    image = PYTHON_IMAGE if policy == "always" else "localhost/absent:1"
+@pytest.mark.parametrize(
+    ("policy", "image", "said", "is_retried"),
+    [
+        ("always", PYTHON_IMAGE, "refused", True),  # nothing in the node's network serves images
+        ("never", "localhost/absent:1", "of Never", False),
+        ("always", "localhost/UPPER:1", "lowercase", False),
+    ],
+)
+def test_a_failed_pull_names_the_image_and_the_cause(start, policy, image, said, is_retried):
+    run = start(image=image, kubernetes_pull_policy=policy)
 
-    with pytest.raises(SandboxError, match=f'could not pull the image "{image}"') as raised:
-        start(image=image, kubernetes_pull_policy=policy).open()
+    with pytest.raises(SandboxError, match=f'could not pull the image "{image}".*{said}'):
+        run.open(lifetime=1 if is_retried else 3600)
 
-    assert said in str(raised.value) or "Back-off" in str(raised.value)
+    assert ("It tries for" in run.notices) == is_retried
+
+
+def test_a_pull_that_fails_at_first_is_waited_for(start, cluster):
+    run = start(image="localhost/late:1", kubernetes_image=MDTEST_IMAGE)
+
+    with ThreadPoolExecutor() as pool:
+        opening = pool.submit(run.open, workspace="empty")
+        wait_until(lambda: "could not pull" in run.notices)
+        cluster.ctr("images", "tag", PYTHON_IMAGE, "localhost/late:1")
+
+    assert sh(opening.result(), "echo ran") == "ran\n"
 
 
 @pytest.mark.parametrize("resource", ["pods", "pods/attach", "pods/exec"])

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import ssl
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -59,6 +60,11 @@ class Api:
         self.namespace = settings.kubernetes_namespace or default
         self._pods = f"{self.address}/api/v1/namespaces/{quote(self.namespace, safe='')}/pods"
         self._rest = RESTClientObject(self._config)
+        if self._config.verify_ssl:
+            # With no files named, threads do not load them into the shared context again.
+            options = self._rest.pool_manager.connection_pool_kw
+            options.update(ca_certs=None, cert_file=None, key_file=None)
+            options["ssl_context"] = _tls_context(self._config)
 
     async def create(self, pod: Object) -> None:
         await self._request("create a pod", "POST", "", pod)
@@ -116,6 +122,11 @@ class Api:
                 return await abandonable(call)
         except _NETWORK_ERRORS as error:
             cause = re.sub(r"<[^>]*>:? ?", "", str(getattr(error, "reason", None) or error))
+            if "CERTIFICATE_VERIFY_FAILED" in cause:
+                raise SandboxError(
+                    f"the certificate of the cluster at {self.address} is not trusted "
+                    f"({one_line(cause)}); check the kubeconfig's server and certificate-authority"
+                ) from None
             raise SandboxError(
                 f"the cluster at {self.address} does not answer ({one_line(cause) or 'timed out'})"
                 "; check kubernetes_context, and that `kubectl get pods` works",
@@ -162,6 +173,22 @@ class Api:
             status,
             said,
         )
+
+
+def _tls_context(cluster: Configuration) -> ssl.SSLContext:
+    try:
+        context = ssl.create_default_context(cafile=cluster.ssl_ca_cert)
+        if cluster.cert_file:
+            context.load_cert_chain(cluster.cert_file, cluster.key_file)
+    except OSError as error:
+        raise SandboxError(
+            f"the kubeconfig's certificates cannot be read ({one_line(str(error))}); "
+            "check it with `kubectl config view`"
+        ) from None
+    # Python 3.13 wants extensions that the certificates of older EKS and GKE clusters lack. As in
+    # kubectl, the chain, the dates and the host name are still checked.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    return context
 
 
 def _load(into: Configuration, context: str | None) -> str:

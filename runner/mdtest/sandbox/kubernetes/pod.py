@@ -20,7 +20,8 @@ from mdtest.sandbox.protocol import Request
 from mdtest.sandbox.tasks import Result
 from mdtest.text import one_line
 
-_PULL_FAILURES = ("ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName")
+_RETRIED_PULLS = ("ErrImagePull", "ImagePullBackOff", "RegistryUnavailable")
+_FINAL_PULLS = ("ErrImageNeverPull", "InvalidImageName")
 # A pod's status lags behind what has happened to it.
 _STATUS_LAG_SECONDS = 5
 _API_OUTAGE_SECONDS = 20
@@ -44,6 +45,7 @@ class Pod:
         self._creation: Result[None] | None = None
         self._attached: list[Channel] = []
         self._waiting_since: dict[str, float] = {}
+        self._failed_pulls: dict[str, tuple[float, str]] = {}
         self._loss: SandboxError | None = None
 
     async def start(self) -> None:
@@ -190,12 +192,8 @@ class Pod:
         reason = waiting.get("reason", "")
         if image is None:
             return  # one that the cluster has added
-        if reason in _PULL_FAILURES:
-            raise SandboxError(
-                f'the cluster could not pull the image "{image}" '
-                f"({one_line(waiting.get('message', reason), 500)}); check its name, "
-                "kubernetes_pull_policy, and the imagePullSecrets of the default service account"
-            )
+        if reason in _RETRIED_PULLS + _FINAL_PULLS:
+            self._check_pull(image, reason, waiting.get("message", reason))
         is_refused = reason in ("CreateContainerConfigError", "CreateContainerError")
         problem = waiting if is_refused else ended
         if not problem or problem.get("reason") == "ContainerStatusUnknown":
@@ -215,8 +213,22 @@ class Pod:
                 f'the cluster could not start the image "{image}" ({said}); check it'
             )
 
+    def _check_pull(self, image: str, reason: str, said: str) -> None:
+        """Raise if the kubelet will not try a failed pull again, or has tried for too long."""
+        # The first message has the cause. Later ones may only say that the kubelet backs off.
+        since, said = self._failed_pulls.setdefault(image, (time.monotonic(), said))
+        problem = (
+            f'the cluster could not pull the image "{image}" ({one_line(said, 500)}); check its '
+            "name, kubernetes_pull_policy, and the imagePullSecrets of the default service account"
+        )
+        # Less than all of STARTING_SECONDS, so that this error comes before a vaguer one.
+        seconds = min(self._request.lifetime, manifest.STARTING_SECONDS / 2)
+        if reason in _FINAL_PULLS or time.monotonic() - since > seconds:
+            raise SandboxError(problem)
+        self._pods.say_once(f"pull {image}", f"{problem}. It tries for {seconds:g} s", "warning")
+
     def _why_ended(self, pod: Object | None) -> SandboxError | None:
-        def transient(what: str, remedy: str = "run it again, or set `retries`") -> SandboxError:
+        def transient(what: str, remedy: str = "see why with `kubectl get events`") -> SandboxError:
             return SandboxError(f"the sandbox's pod {self.name} {what}; {remedy}", transient=True)
 
         if pod is None:
