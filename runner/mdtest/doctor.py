@@ -2,21 +2,23 @@
 
 import os
 import shlex
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
 
 from mdtest.agents.base import Agent
 from mdtest.agents.registry import agents_of
 from mdtest.errors import MdtestError, SandboxError, UsageError
-from mdtest.events import Listener
+from mdtest.events import Happening, Listener, PhaseStart
 from mdtest.plan.preflight import load_proofs, problems_of
 from mdtest.plan.request import base_request
 from mdtest.plan.suite import load_suite
+from mdtest.results.attempt import AttemptLog
 from mdtest.results.folder import ResultsFolder
 from mdtest.results.journal import Journal
 from mdtest.run.config import RunConfig
-from mdtest.run.environment import granted, secrets_of
-from mdtest.sandbox.prepare import new_context
+from mdtest.run.environment import granted, sandbox_environment, secrets_of
+from mdtest.sandbox.prepare import Preparer, new_context
 from mdtest.sandbox.protocol import Backend, Command
 from mdtest.sandbox.shell import BASH
 from mdtest.specs.project import Project
@@ -29,6 +31,18 @@ class Finding:
     text: str
     error: MdtestError | None = None
     tried: bool = True
+    seconds: float | None = None
+
+
+class _Stopwatch:
+    """Notes when each phase of a sandbox's preparation begins."""
+
+    def __init__(self) -> None:
+        self.began: dict[str, float] = {}
+
+    def __call__(self, happening: Happening) -> None:
+        if isinstance(happening, PhaseStart):
+            self.began[happening.phase] = time.monotonic()
 
 
 async def diagnose(
@@ -36,14 +50,17 @@ async def diagnose(
 ) -> list[Finding]:
     config = RunConfig(project=project)
     folder = ResultsFolder(project.results_dir).run(config.run_id)
-    journal = Journal(
-        folder, config.seed, secrets_of(project.settings, os.environ), watchers=[show]
-    )
+    secrets, stopwatch = secrets_of(project.settings, os.environ), _Stopwatch()
+    journal = Journal(folder, config.seed, secrets, watchers=[show, stopwatch])
     agent = agents_of(project.settings).get(project.settings.agent)
 
     async def finding(topic: str, check: Callable[[], Awaitable[str]]) -> Finding:
+        began = time.monotonic()
         try:
-            return Finding(topic, journal.mask(await check()))
+            text = journal.mask(await check())
+            return Finding(
+                topic, text, seconds=time.monotonic() - began if topic == "image" else None
+            )
         except MdtestError as error:
             return Finding(topic, journal.mask(str(error)), error)
 
@@ -64,10 +81,52 @@ async def diagnose(
             else:
                 findings.append(await finding(topic, check))
                 broken = topic if findings[-1].error else None
+        if findings[0].error:
+            broken = broken or "settings"
+        findings += await _boot(config, backend, journal, stopwatch, broken)
     if agent:
         findings.append(
             await finding("credentials", lambda: _credentials(project, agent, prefer_session))
         )
+    return findings
+
+
+async def _boot(
+    config: RunConfig, backend: Backend, journal: Journal, stopwatch: _Stopwatch, broken: str | None
+) -> list[Finding]:
+    """Prepare one sandbox as a run would: a finding for each step that the project has."""
+    settings, env = config.project.settings, sandbox_environment(config)
+    steps = {
+        "init": ("init", "; ".join(settings.init)),
+        "sandbox": ("services", ", ".join(settings.services)),
+        "setup": ("setup", "; ".join(settings.setup)),
+        "app": ("app", f"ready: {settings.app.ready}" if settings.app else ""),
+    }
+    error, ended = None, 0.0
+    if not broken and any(text for _, text in steps.values()):
+        preparer = Preparer(backend, config.project, journal, (base_request(settings, "init"), env))
+        request = replace(base_request(settings, "doctor"), services=settings.services)
+        log, quiet = AttemptLog(journal, "doctor", 1), settings.model_copy(update={"artifacts": ()})
+        try:
+            async with preparer.prepare(request, quiet, env, log, "replay"):
+                ended = time.monotonic()
+        except MdtestError as failure:
+            error, ended = failure, time.monotonic()
+    began = {phase: at for phase, at in stopwatch.began.items() if phase in steps}
+    seconds = {
+        p: end - began[p] for p, end in zip(began, [*began.values(), ended][1:], strict=True)
+    }
+    findings = []
+    for phase, (topic, text) in steps.items():
+        if error and phase == [*began][-1]:
+            findings.append(Finding(topic, journal.mask(str(error)), error, seconds=seconds[phase]))
+            broken = topic
+        elif text and broken:
+            findings.append(Finding(topic, f"not checked, because of the {broken}", tried=False))
+        elif text:
+            findings.append(
+                Finding(topic, one_line(journal.mask(text), 70), seconds=seconds.get(phase))
+            )
     return findings
 
 

@@ -33,11 +33,12 @@ def test_every_setting_that_fits_a_flag_has_one(desk):
 
     shown = desk.run("--help").stdout
     missing = {key for key in Settings.model_fields if f"--{key.replace('_', '-')}" not in shown}
-    assert missing == {"specs", "services", "agents"}
+    assert missing == {"specs", "services", "agents", "app", "compose"}
 
 
 def test_the_public_names_are_few_and_all_there():
     assert sorted(mdtest.__all__) == [
+        "AsyncSession",
         "MdtestError",
         "Options",
         "Session",

@@ -15,9 +15,10 @@ from mdtest.errors import UsageError
 @project_options
 @settings_options
 def command(**given: Any) -> int:
-    """Check the settings, engine, image, isolation method, agent and credentials.
+    """Try all that a run needs, and time it. No model is called.
 
-    It builds the default image if that is missing, and calls no model.
+    It checks the settings, engine, image, isolation method, agent and credentials, and starts
+    one sandbox with `init`, the services, `setup` and the app.
     """
     import anyio
 
@@ -41,7 +42,9 @@ def command(**given: Any) -> int:
         session = given["prefer_session"]
         findings = anyio.run(diagnose, project, backend, show_progress, session)
     for found in findings:
-        _say("FAIL" if found.error else "ok" if found.tried else "-", found.topic, found.text)
+        took = "" if found.seconds is None else f"{found.seconds:.1f} s, "
+        mark = "FAIL" if found.error else "ok" if found.tried else "-"
+        _say(mark, found.topic, took + found.text)
         codes += [found.error.exit_code] if found.error else []
     return min(codes, default=0)
 

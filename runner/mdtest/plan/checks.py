@@ -45,6 +45,11 @@ def spec_problems(project: Project, spec: Spec) -> Iterator[str]:
             f'{spec.where("docker")}: proof = "require" cannot be met under soft isolation, which '
             "has no clean copy; use strict isolation, or run this spec with --proof off"
         )
+    if spec.settings.app and "app" in spec.settings.services:
+        yield (
+            f'{spec.where("app")}: a service named "app" would share its log with [app]; '
+            "rename the service, or leave one of the two out"
+        )
     prefixes = BUILT_IN[name].own_prefixes if name in BUILT_IN else ()
     own = settings.agent_env + (settings.agents[name].agent_env if name in settings.agents else ())
     for variable in spec.front_matter.env:
@@ -60,6 +65,7 @@ def run_warnings(project: Project, specs: Iterable[Spec]) -> Iterator[str]:
     for name in settings.pass_env + settings.agent_env:
         if name not in os.environ:
             yield f"{name} is named in pass_env or agent_env, but is not set"
+    yield from project.warnings
     for spec in specs:
         yield from spec.warnings
         if spec.docker and settings.init and settings.isolation == "strict":

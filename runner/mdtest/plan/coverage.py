@@ -33,14 +33,26 @@ def coverage_of(project: Project, spec: Spec) -> Coverage:
     inputs = tuple(glob for glob in spec.settings.inputs if Globs.of((glob,)))
     if inputs and all(glob.startswith("!") for glob in inputs):
         inputs = ("**", *inputs)  # taking back from nothing would cover nothing
+    if inputs:
+        volumes = (each for service in spec.settings.services.values() for each in service.volumes)
+        inputs += tuple(_only(each.source) for each in volumes if each.kind == "bind")
     return Coverage(inputs, spec.proof_path, tuple(files), spec.depends)
+
+
+def _only(path: str) -> str:
+    return "**" if path == "." else "/" + re.sub(r"([*?\[\\])", r"\\\1", path)
 
 
 def settings_files(project: Project) -> set[str]:
     """With those that would hold the settings if they had any, since removal is a change too."""
     if (file := project.settings_file) is None:
         return {SETTINGS_FILE, "pyproject.toml"}
-    return {SETTINGS_FILE, file.name, project.relative(file.resolve()) or file.name}
+    return {
+        SETTINGS_FILE,
+        file.name,
+        project.relative(file.resolve()) or file.name,
+        *project.compose_files,
+    }
 
 
 @lru_cache(maxsize=4096)

@@ -40,6 +40,7 @@ def secrets_of(settings: Settings, host: Mapping[str, str]) -> Secrets:
     secrets = Secrets()
     secrets.add_variables(passed((*settings.pass_env, *settings.agent_env, *own), host))
     secrets.add(passed(credentials, host).values(), SHORTEST_CREDENTIAL)
+    secrets.add(value for each in settings.services.values() for value in each.options.secrets)
     return secrets
 
 

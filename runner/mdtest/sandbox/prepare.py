@@ -1,7 +1,7 @@
-"""Sandboxes that are ready for work: `init`, services and `setup` before, `teardown` after."""
+"""Sandboxes that are ready for work: `init`, services, `setup` and the app, then `teardown`."""
 
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field, replace
 
 from anyio import CancelScope, Lock, current_time, sleep_forever, to_thread
@@ -12,12 +12,13 @@ from mdtest.events import ChangedFile, Listener, Phase
 from mdtest.results.attempt import AttemptLog
 from mdtest.results.journal import Journal
 from mdtest.results.transcript import Transcript
-from mdtest.sandbox.artifacts import copy_artifacts
+from mdtest.sandbox.app import RunningApp
+from mdtest.sandbox.artifacts import Artifacts
 from mdtest.sandbox.protocol import Backend, Change, Context, Request, Sandbox
 from mdtest.sandbox.scripts import run_script
 from mdtest.sandbox.workdir_lock import workdir_lock
 from mdtest.specs.project import Project, is_dockerfile
-from mdtest.specs.settings import Settings
+from mdtest.specs.settings import Service, Settings
 from mdtest.specs.tree import Tree
 from mdtest.tasks import task_group
 
@@ -35,6 +36,7 @@ class PreparedSandbox:
     """Filled in as the block ends. The work may add those that it fears will be undone."""
     failed: bool = False
     """Set by the work. If the sandbox is lost afterwards, that failure stands and is no error."""
+    app: RunningApp | None = None
 
     @property
     def time_left(self) -> float:
@@ -68,6 +70,7 @@ class Preparer:
         self._more_follow = more_follow
         self._init_lock, self._init_is_due = Lock(), bool(project.settings.init)
         self._init_error: MdtestError | None = None
+        self._artifacts = Artifacts(self.workdir)
         self._teardowns: set[CancelScope] = set()
 
     @asynccontextmanager
@@ -83,12 +86,12 @@ class Preparer:
         await self.run_init()
         log.transcript.enter("sandbox")
         request = replace(request, more_follow=self._more_follow(request))
-        async with self._open_with_logs(request, log, phase) as sandbox:
+        async with self._open_with_logs(request, log, phase) as sandbox, AsyncExitStack() as app:
             prepared = PreparedSandbox(
                 sandbox, self.workdir, env, current_time() + settings.timeout
             )
             try:
-                await self._set_up(prepared, settings, log, phase)
+                await self._set_up(prepared, settings, log, phase, app)
                 await sandbox.snapshot()
                 yield prepared
                 found = {c.path: c for c in (*prepared.changes, *await sandbox.changes())}
@@ -96,8 +99,10 @@ class Preparer:
                 for change in prepared.changes:
                     file = ChangedFile(path=self._journal.mask(change.path), kind=change.kind)
                     log.add_change(file, change.diff)
+                if prepared.app and prepared.app.ending:
+                    log.warn(f"the app {prepared.app.ending} while it was being tested")
                 if settings.artifacts:
-                    await copy_artifacts(sandbox, settings.artifacts, log, phase)
+                    await self._artifacts.copy(sandbox, settings.artifacts, log, phase)
             except SandboxError as error:
                 if not prepared.failed:
                     raise
@@ -108,6 +113,8 @@ class Preparer:
                     await self._tear_down(prepared, settings, log.transcript, log.warn)
                 with suppress(SandboxError):
                     await _keep_logs(await sandbox.service_logs(), log, phase)
+                if prepared.app:
+                    await _keep_logs({"app": prepared.app.log.whole().encode()}, log, phase)
 
     @asynccontextmanager
     async def prepare_empty(
@@ -118,14 +125,21 @@ class Preparer:
         log: AttemptLog,
         seconds: float,
     ) -> AsyncIterator[PreparedSandbox]:
-        """The same without the project, for the control run. Here `setup` may fail."""
-        services = {n: s for n, s in request.services.items() if not is_dockerfile(s.image)}
-        request = replace(request, workspace="empty", services=services)
+        """The same without the project, for the control run. Here `setup` and the app may fail."""
+        request = replace(request, workspace="empty", services=_standalone(request.services))
         log.transcript.enter("empty-check")
-        async with self._open_with_logs(request, log, "empty-check") as sandbox:
+        async with (
+            self._open_with_logs(request, log, "empty-check") as sandbox,
+            AsyncExitStack() as stack,
+        ):
             if settings.setup:
                 with suppress(SetupError):
                     await run_script(sandbox, log.transcript, "setup", settings.setup, env, seconds)
+            if settings.app:
+                app = RunningApp(sandbox, settings.app, env, log.transcript)
+                await stack.enter_async_context(app.running())
+                with suppress(SetupError):
+                    await app.wait_until_ready(min(seconds, settings.app.timeout))
             prepared = PreparedSandbox(sandbox, self.workdir, env, current_time() + seconds)
             try:
                 yield prepared
@@ -185,20 +199,33 @@ class Preparer:
             raise SandboxError(f"{error}\n{said[-1500:].strip()}".strip()) from None
 
     async def _set_up(
-        self, prepared: PreparedSandbox, settings: Settings, log: AttemptLog, phase: Phase
+        self,
+        prepared: PreparedSandbox,
+        settings: Settings,
+        log: AttemptLog,
+        phase: Phase,
+        stack: AsyncExitStack,
     ) -> None:
-        if not settings.setup:
-            return
+        """Run `setup`, and start the app, which runs until `stack` is closed."""
         sandbox, seconds = prepared.sandbox, round(prepared.time_left, 1) or 0.1
-        log.transcript.enter("setup")
+        transcript, env = log.transcript, prepared.env
         try:
-            await run_script(
-                sandbox, log.transcript, "setup", settings.setup, prepared.env, seconds
-            )
+            if settings.setup:
+                transcript.enter("setup")
+                await run_script(sandbox, transcript, "setup", settings.setup, env, seconds)
+            if settings.app:
+                transcript.enter("app")
+                prepared.app = app = RunningApp(sandbox, settings.app, env, transcript)
+                began = current_time()
+                if settings.network == "host":
+                    await app.refuse_if_taken()
+                await stack.enter_async_context(app.running())
+                await app.wait_until_ready(settings.app.timeout)
+                prepared.deadline += current_time() - began  # it has a limit of its own
         except SetupError:
             if settings.artifacts:
                 with suppress(SandboxError):
-                    await copy_artifacts(sandbox, settings.artifacts, log, phase)
+                    await self._artifacts.copy(sandbox, settings.artifacts, log, phase)
             raise
 
     async def _tear_down(
@@ -234,6 +261,17 @@ class Preparer:
             if scope.cancelled_caught:
                 warn("`teardown` was cut short because the run was stopped")
             tasks.cancel_scope.cancel()
+
+
+def _standalone(services: Mapping[str, Service]) -> dict[str, Service]:
+    """Those that hold nothing of the project's, and need no other that does."""
+    kept: dict[str, Service] = {}
+    for name, service in services.items():
+        has_binds = any(volume.kind == "bind" for volume in service.volumes)
+        needs_are_met = kept.keys() >= set(service.options.needs)
+        if needs_are_met and not has_binds and not is_dockerfile(service.image):
+            kept[name] = service
+    return kept
 
 
 async def _keep_logs(logs: Mapping[str, bytes], log: AttemptLog, phase: Phase) -> None:

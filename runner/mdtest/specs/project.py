@@ -4,13 +4,14 @@ import os
 import re
 import tomllib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from mdtest.errors import UsageError
 from mdtest.specs.reading import read_text
-from mdtest.specs.settings import Settings, SpecSettings
+from mdtest.specs.services import Volume, checked_volume, inside
+from mdtest.specs.settings import ComposeService, FrontMatter, Settings, SpecSettings
 from mdtest.specs.validate import plain_key, validate
 from mdtest.specs.workdir import SETTINGS_FILE, find_workdir, settings_file_in
 from mdtest.text import encodable
@@ -31,6 +32,9 @@ class Project:
     """The defaults, the settings file and the flags."""
     flags: Settings
     """Only the fields in its `model_fields_set` count. They also beat front matter."""
+    compose_files: tuple[str, ...] = ()
+    """The Compose file and the env files that its services were read from."""
+    warnings: tuple[str, ...] = ()
 
     @property
     def results_dir(self) -> Path:
@@ -60,15 +64,43 @@ def load_project(
             f'results_dir "{project.settings.results_dir}" holds the workdir itself; '
             "name a folder of its own, such as .mdtest"
         )
-    return project
+    return _with_compose(project)
+
+
+def _with_compose(project: Project) -> Project:
+    """Put the Compose file's services before those of `[services]`."""
+    settings, root = project.settings, project.workdir
+    if settings.compose is None:
+        return project
+    from mdtest.specs.compose.reader import find_compose_file, read_compose
+
+    where = project.settings_file.name if project.settings_file else SETTINGS_FILE
+    try:
+        file = inside(
+            settings.compose.file or find_compose_file(root) or "compose.yaml", root, root
+        )
+    except ValueError as error:
+        raise UsageError(f"{where}: compose.file {error}") from None
+    host = {name: os.environ[name] for name in settings.pass_env if name in os.environ}
+    read = read_compose(root, file, settings.compose.services, host, settings.services)
+    settings = settings.model_copy(update={"services": read.services | settings.services})
+    return replace(project, settings=settings, compose_files=read.files, warnings=read.warnings)
 
 
 def overlay(under: Layer, over: SpecSettings) -> Layer:
-    """`over` wins for each key that it sets; `env` is merged by variable."""
+    """`over` wins for each key that it sets, but `env` is merged and Compose's services stay."""
     keys = over.model_fields_set & type(under).model_fields.keys()
     update = {key: getattr(over, key) for key in keys}
     if "env" in update:
         update["env"] = under.env | over.env
+    if isinstance(over, FrontMatter) and not keys.isdisjoint(("services", "compose")):
+        update.pop("compose", None)
+        kept = {
+            name: service
+            for name, service in under.services.items()
+            if (over.compose if isinstance(service, ComposeService) else "services" not in keys)
+        }
+        update["services"] = kept | over.services
     return under.model_copy(update=update) if update else under
 
 
@@ -78,7 +110,14 @@ def is_dockerfile(image: str | None) -> bool:
 
 
 def with_dockerfiles(layer: Layer, bases: list[Path], workdir: Path, where: str) -> Layer:
-    """Check each image that is a Dockerfile's path, and write it the one way."""
+    """Check the paths of Dockerfiles and of bind mounts, and write them the one way."""
+
+    def mountable(name: str, volume: Volume) -> Volume:
+        base = next((b for b in bases if os.path.lexists(b / volume.source)), workdir)
+        try:
+            return checked_volume(volume, base, workdir)
+        except ValueError as error:
+            raise UsageError(f"{where}: services.{name}.volumes {error}") from None
 
     def located(image: str) -> str:
         if not _DOCKERFILE.search(image):
@@ -98,7 +137,12 @@ def with_dockerfiles(layer: Layer, bases: list[Path], workdir: Path, where: str)
         update["image"] = located(layer.image)
     if layer.services:
         update["services"] = {
-            name: service.model_copy(update={"image": located(service.image)})
+            name: service.model_copy(
+                update={
+                    "image": located(service.image),
+                    "volumes": tuple(mountable(name, each) for each in service.volumes),
+                }
+            )
             for name, service in layer.services.items()
         }
     return layer.model_copy(update=update) if update else layer

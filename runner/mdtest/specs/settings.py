@@ -3,8 +3,9 @@
 import shlex
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
+from mdtest.specs.services import Readiness, ServiceOptions, Volumes
 from mdtest.specs.values import (
     Commands,
     Duration,
@@ -20,7 +21,8 @@ from mdtest.specs.values import (
     Variables,
 )
 
-Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,62}$")]
+NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
+Name = Annotated[str, StringConstraints(pattern=f"^{NAME}$")]
 Filled = Annotated[Text, StringConstraints(strip_whitespace=True, min_length=1)]
 
 
@@ -34,13 +36,25 @@ class Service(Table):
     command: Annotated[Text | tuple[Text, ...] | None, Splittable] = Field(
         default=None, description="Replaces the image's CMD; a string is split into words."
     )
+    entrypoint: Annotated[Text | tuple[Text, ...] | None, Splittable] = Field(
+        default=None, description="Replaces the image's ENTRYPOINT, in the same way."
+    )
+    volumes: Volumes = Field(default=(), description="./path:/target[:ro], or name:/target.")
     ready: Text | tuple[Text, ...] | None = Field(
         default=None, description="Run in the service until it succeeds; a string runs in sh."
     )
 
     @property
     def command_argv(self) -> tuple[str, ...] | None:
-        return tuple(shlex.split(self.command)) if isinstance(self.command, str) else self.command
+        return _argv(self.command)
+
+    @property
+    def entrypoint_argv(self) -> tuple[str, ...] | None:
+        return _argv(self.entrypoint)
+
+    @property
+    def options(self) -> ServiceOptions:
+        return ServiceOptions()
 
     @property
     def ready_argv(self) -> tuple[str, ...]:
@@ -48,6 +62,44 @@ class Service(Table):
         if not self.ready:
             return ()
         return ("sh", "-c", self.ready) if isinstance(self.ready, str) else self.ready
+
+
+class ComposeService(Service):
+    compose_options: ServiceOptions
+
+    @property
+    def options(self) -> ServiceOptions:
+        return self.compose_options
+
+
+def _argv(command: str | tuple[str, ...] | None) -> tuple[str, ...] | None:
+    return tuple(shlex.split(command)) if isinstance(command, str) else command
+
+
+class Compose(Table):
+    file: Filled | None = Field(default=None, description="Else compose.yaml or one of its kind.")
+    services: Annotated[Tags, Field(min_length=1)] = Field(
+        description="Those to start, with all that they depend on."
+    )
+
+
+class App(Table):
+    start: Filled = Field(description="A shell command that runs the app in the foreground.")
+    ready: Annotated[Filled, Readiness] = Field(
+        description="A URL that answers, a port that listens, or a command that succeeds."
+    )
+    timeout: Duration = Field(default=60.0, description="How long it may take to be ready.")
+
+    @property
+    def url(self) -> str | None:
+        """Where it is, unless `ready` is a command."""
+        if self.ready.isdigit():
+            return f"http://localhost:{self.ready}"
+        return self.ready if self.ready.startswith(("http://", "https://")) else None
+
+
+def _unless_off(value: object) -> object:
+    return None if str(value).lower() in ("false", "off", "no") else value
 
 
 class AgentDefinition(Table):
@@ -74,6 +126,9 @@ class SpecSettings(Table):
     setup: Commands = Field(default=(), description="Shell commands run first in every sandbox.")
     teardown: Commands = Field(default=(), description="Shell commands run last in every sandbox.")
     services: dict[Name, Service] = Field(default_factory=dict, description="Sidecars, by name.")
+    app: Annotated[
+        App | None, BeforeValidator(_unless_off, json_schema_input_type=App | Literal[False])
+    ] = Field(default=None, description="A server that is started after `setup`.")
     inputs: GlobList = Field(default=(), description="Globs of the files that a spec covers.")
     edits: GlobList = Field(default=(), description="Globs of project files a spec may change.")
     artifacts: GlobList = Field(default=(), description="Globs of files to keep from an attempt.")
@@ -90,6 +145,7 @@ class FrontMatter(SpecSettings):
     skip: bool | Text = Field(default=False, union_mode="left_to_right")
     depends: Texts = ()
     docker: bool = False
+    compose: bool = True
 
 
 class Settings(SpecSettings):
@@ -99,6 +155,7 @@ class Settings(SpecSettings):
     include: GlobList = Field(default=(), description="Only run specs that match these globs.")
     exclude: GlobList = Field(default=(), description="Leave out specs that match these globs.")
     init: Commands = Field(default=(), description="Shell commands run once, before any spec.")
+    compose: Compose | None = Field(default=None, description="Services from a Compose file.")
     jobs: int = Field(default=4, ge=1, le=1024, description="How many specs run at once.")
     isolation: Annotated[Literal["strict", "soft"], Lower] = Field(
         default="strict", description="A private view of the workdir, or the real folder."

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
 from mdtest.errors import UsageError
-from mdtest.specs.settings import AgentDefinition, FrontMatter, Service, Settings
+from mdtest.specs.settings import AgentDefinition, App, Compose, FrontMatter, Service, Settings
 from mdtest.text import one_line, suggest
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -15,6 +15,7 @@ Locate = Callable[[str], str]
 """From a top-level key to where it is written, such as `specs/login.md:3`."""
 
 _NAMED_TABLES: dict[str, type[BaseModel]] = {"services": Service, "agents": AgentDefinition}
+_TABLES: dict[str, type[BaseModel]] = {"app": App, "compose": Compose}
 _REMEDIES = {
     "int": "is not a whole number; write one such as 2",
     "float": "is not a number; write one such as 1.5",
@@ -70,6 +71,8 @@ def _plain_keys(values: Mapping[str, object], locate: Locate) -> dict[str, objec
                 else table
                 for name, table in value.items()
             }
+        elif key in _TABLES and isinstance(value, Mapping):
+            value = {plain_key(str(k)): v for k, v in value.items()}
         plain[key] = value
     return plain
 
@@ -77,11 +80,12 @@ def _plain_keys(values: Mapping[str, object], locate: Locate) -> dict[str, objec
 def _explain(model: type[BaseModel], detail: ErrorDetails, locate: Locate) -> str:
     # A location also holds list positions and the members of unions, which nobody wrote.
     top = str(detail["loc"][0])
-    depth = 3 if top in _NAMED_TABLES else 2 if top == "env" else 1
+    depth = 3 if top in _NAMED_TABLES else 2 if top == "env" or top in _TABLES else 1
     path = [str(part) for part in detail["loc"][:depth] if part != "[key]"]
     where, key, kind = locate(top), one_line(".".join(path)), detail["type"]
     if kind == "extra_forbidden":
-        return f"{where}: {unknown_key(path[-1], _NAMED_TABLES[top] if path[1:] else model)}"
+        table = (_NAMED_TABLES | _TABLES)[top] if path[1:] else model
+        return f"{where}: {unknown_key(path[-1], table)}"
     if kind == "missing":
         return f"{where}: {key} is missing; add it"
     context = detail.get("ctx", {})

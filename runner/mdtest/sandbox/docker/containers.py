@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -95,6 +95,14 @@ class Containers:
             return ""
         finally:
             await self.end(container)
+
+    async def run(self, container: Container, argv: Sequence[str]) -> tuple[int | None, str]:
+        """Run a short command in it. Return its exit status and the end of its output."""
+        exec_id, connection = await self.engine.execute(container.name, argv)
+        with closing(connection):
+            output = await connection.read_to_end(1000)
+        state = await self.engine.ask("inspect a command", self.engine.api.exec_inspect, exec_id)
+        return None if state["Running"] else state["ExitCode"], output.decode(errors="replace")
 
     async def end(self, container: Container) -> None:
         """Remove it, even when cancelled. If that fails, the run's last sweep tries again."""

@@ -62,9 +62,13 @@ class Launcher:
                 if request.services:
                     services = Services(self._context, self.containers, self._tasks)
                     cleanup.push_async_callback(services.close)
-                    await services.start(request, self.provisioner.image, keeper_image)
+                    await services.make_network(request, self.provisioner.image)
                 if container := await self._start_container(request, image, view, services):
                     cleanup.push_async_callback(self.containers.end, container)
+                    if services:
+                        # They mount its workspace, so they start after it and end before it.
+                        cleanup.push_async_callback(services.stop)
+                        await services.start(request, container, keeper_image)
                     return Parts(container, view, services, cleanup.pop_all())
             finally:
                 with anyio.CancelScope(shield=True):

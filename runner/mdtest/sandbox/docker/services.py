@@ -1,14 +1,16 @@
 """One attempt's services, on a network of their own."""
 
 from collections.abc import Awaitable, Callable
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import anyio
 
 from mdtest.errors import SandboxError, ServiceError
-from mdtest.sandbox.container import LOG_BYTES, READY_SECONDS
+from mdtest.sandbox.container import LOG_BYTES
 from mdtest.sandbox.docker.containers import NOBODY, Container, Containers
 from mdtest.sandbox.docker.engine import RefusedError
+from mdtest.sandbox.docker.readiness import Probe, probes_of
+from mdtest.sandbox.docker.volumes import Volumes
 from mdtest.sandbox.protocol import Context, Request
 from mdtest.sandbox.shell import BASH
 from mdtest.sandbox.tasks import Background
@@ -20,14 +22,15 @@ class Services:
         self._context, self._containers, self._tasks = context, containers, tasks
         self._engine, self._api = containers.engine, containers.engine.api
         self._started: list[Container] = []
+        self._images: dict[str, str] = {}
+        self._volumes: Volumes | None = None
         self.logs: dict[str, bytes] = {}
         self.network = containers.name("services")
 
-    async def start(
-        self, request: Request, find_image: Callable[[str], Awaitable[str]], bash_image: str
+    async def make_network(
+        self, request: Request, find_image: Callable[[str], Awaitable[str]]
     ) -> None:
-        """Start them in the order written, each once the one before is ready."""
-        images = {name: await find_image(each.image) for name, each in request.services.items()}
+        self._images = {name: await find_image(s.image) for name, s in request.services.items()}
         await self._engine.change(
             "make a network for the services",
             self._api.create_network,
@@ -35,6 +38,11 @@ class Services:
             internal=True,
             labels=self._containers.labels,
         )
+
+    async def start(self, request: Request, sandbox: Container, bash_image: str) -> None:
+        """Start them in the order written, each once the one before is ready."""
+        workdir, services = self._context.project.workdir, request.services
+        self._volumes = volumes = Volumes(self._containers, workdir, sandbox, services.values())
         host = self._containers.limits() | {
             "NetworkMode": self.network,
             # Their entry points change users and owners, so they keep the engine's usual rights.
@@ -49,36 +57,55 @@ class Services:
             )
             self._started.append(watchdog)
             host["PidMode"] = f"container:{watchdog.name}"
-        for name, service in request.services.items():
-            container = await self._start_one(name, service, images[name], host)
-            await self._await_ready(name, service, container, min(request.lifetime, READY_SECONDS))
+        for name, service in services.items():
+            async with volumes.mounts(name, service) as mounts:
+                container = await self._start_one(name, service, host | {"Mounts": mounts})
+            ended = self._read_log(name, container)
+            if service.options.completes:
+                await self._await_completion(name, container, ended, request.lifetime)
+                continue
+            volumes.started(service, container)
+            image = self._images[name]
+            probes = await probes_of(self._containers, name, service, image, container, sandbox)
+            seconds = min(request.lifetime, service.options.ready_seconds)
+            await self._await_ready(name, probes, ended, seconds)
 
     def disconnect(self) -> None:
         for container in self._started:
             container.connection.close()
 
-    async def close(self) -> None:
+    async def stop(self) -> None:
         self.disconnect()
         while self._started:
             await self._containers.end(self._started.pop())
+        if self._volumes:
+            await self._volumes.remove()
+
+    async def close(self) -> None:
+        """Remove the network, once they have stopped and the sandbox has left it."""
         with suppress(SandboxError):
             await self._engine.change("remove a network", self._api.remove_network, self.network)
 
-    async def _start_one(
-        self, name: str, service: Service, image: str, host: dict[str, object]
-    ) -> Container:
+    async def _start_one(self, name: str, service: Service, host: dict[str, object]) -> Container:
+        options, entrypoint = service.options, service.entrypoint_argv
+        endpoint = {"Aliases": [name, *options.aliases]}
         try:
             container = await self._containers.start(
                 "service",
-                image,
+                self._images[name],
                 None,
                 hint=name,
-                host=host,
+                # A task's exit status must outlast it.
+                host=host | {"AutoRemove": False} if options.completes else host,
                 OpenStdin=False,
                 AttachStdin=False,
+                # To the engine, one empty word means no entry point.
+                Entrypoint=None if entrypoint is None else entrypoint or [""],
                 Cmd=service.command_argv,
                 Env=[f"{key}={value}" for key, value in service.env.items()],
-                NetworkingConfig={"EndpointsConfig": {self.network: {"Aliases": [name]}}},
+                User=options.user or "",
+                WorkingDir=options.working_dir or "",
+                NetworkingConfig={"EndpointsConfig": {self.network: endpoint}},
             )
         except RefusedError as error:
             if error.transient:
@@ -87,43 +114,57 @@ class Services:
         self._started.append(container)
         return container
 
-    async def _await_ready(
-        self, name: str, service: Service, container: Container, seconds: float
-    ) -> None:
-        # Without a `ready` command, one that fails at once should still be named as the cause.
-        waiting = anyio.move_on_after(seconds if service.ready else 0.3)
-        ended, pause, self.logs[name] = anyio.Event(), 0.05, b""
+    def _read_log(self, name: str, container: Container) -> anyio.Event:
+        """The event is set when the service's output ends."""
+        ended, self.logs[name] = anyio.Event(), b""
 
-        async def read_log() -> None:
+        async def read() -> None:
             with suppress(EOFError):
                 while True:
                     _, data = await container.connection.receive()
                     self.logs[name] = (self.logs[name] + data)[-LOG_BYTES:]
             ended.set()
+
+        self._tasks.start(read)
+        return ended
+
+    async def _await_completion(
+        self, name: str, container: Container, ended: anyio.Event, seconds: float
+    ) -> None:
+        with anyio.move_on_after(seconds):
+            await ended.wait()
+        if not ended.is_set():
+            raise self._failed(name, f"had not completed after {seconds:g} s")
+        state = await self._engine.ask("wait for a service", self._api.wait, container.name)
+        if not self._context.keep:
+            await self._containers.end(container)
+        if state["StatusCode"] != 0:
+            raise self._failed(name, f"exited with status {state['StatusCode']}")
+
+    async def _await_ready(
+        self, name: str, probes: list[Probe], ended: anyio.Event, seconds: float
+    ) -> None:
+        async def give_up_if_ended() -> None:
+            await ended.wait()
             waiting.cancel()
 
-        self._tasks.start(read_log)
+        # With nothing to ask, one that fails at once should still be named as the cause.
+        waiting, pause, problem = anyio.move_on_after(seconds if probes else 0.3), 0.05, None
+        self._tasks.start(give_up_if_ended)
         with waiting:
-            while not (service.ready and await self._succeeds(container, service.ready_argv)):
-                await anyio.sleep(pause)
-                pause = min(pause * 2, 0.5)
-            return
+            for probe in probes:
+                while problem := await probe():
+                    await anyio.sleep(pause)
+                    pause = min(pause * 2, 0.5)
+            if probes:
+                return
+            await anyio.sleep_forever()
         if ended.is_set():
             # Its output also ends when the engine goes away.
             await self._engine.ask("reach the engine", self._api.ping)
             raise self._failed(name, "ended before it was ready")
-        if service.ready:
-            raise self._failed(name, f"was not ready after {seconds:g} s")
-
-    async def _succeeds(self, container: Container, argv: tuple[str, ...]) -> bool:
-        try:
-            exec_id, connection = await self._engine.execute(container.name, argv)
-            with closing(connection):
-                await connection.read_to_end(1)
-            state = await self._engine.ask("inspect a command", self._api.exec_inspect, exec_id)
-        except RefusedError:
-            return False
-        return not state["Running"] and state["ExitCode"] == 0
+        if probes:
+            raise self._failed(name, f"was not ready after {seconds:g} s{problem or ''}")
 
     def _failed(self, name: str, what: str) -> ServiceError:
         return ServiceError(

@@ -1,0 +1,62 @@
+"""The questions that tell whether a service is ready."""
+
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
+from typing import Any
+
+from mdtest.sandbox.app import call
+from mdtest.sandbox.docker.containers import Container, Containers
+from mdtest.sandbox.docker.engine import RefusedError
+from mdtest.specs.project import is_dockerfile
+from mdtest.specs.settings import Service
+
+Probe = Callable[[], Awaitable[str | None]]
+"""Returns None if it holds, else words to end a sentence about the service with."""
+
+
+async def probes_of(
+    containers: Containers,
+    name: str,
+    service: Service,
+    image: str,
+    container: Container,
+    sandbox: Container,
+) -> list[Probe]:
+    """A health check is not enough. `pg_isready` already passes while Postgres's image still
+    sets itself up, and only Compose's long intervals hide that. So a port must be open too."""
+
+    async def probe(where: Container, argv: Sequence[str], problem: str) -> str | None:
+        try:
+            return None if (await containers.run(where, argv))[0] == 0 else problem
+        except RefusedError:
+            return problem
+
+    ready, ports = service.ready_argv, [str(port) for port in service.options.ports]
+    if service.options.inherits_checks:
+        engine = containers.engine
+        config = (await engine.ask("inspect an image", engine.api.inspect_image, image))["Config"]
+        ready = _health_check(config) if service.ready is None else ready
+        ports = ports or _exposed(config, service)
+    probes: list[Probe] = []
+    if ready:
+        probes.append(partial(probe, container, ready, ", since its `ready` check fails"))
+    if ports:
+        closed = f", since nothing listens on its port {' or '.join(ports)}"
+        probes.append(partial(probe, sandbox, call("listens", name, *ports), closed))
+    return probes
+
+
+def _health_check(config: dict[str, Any]) -> tuple[str, ...]:
+    kind, *words = (config.get("Healthcheck") or {}).get("Test") or ["NONE"]
+    return ("/bin/sh", "-c", *words) if kind == "CMD-SHELL" else tuple(words)
+
+
+def _exposed(config: dict[str, Any], service: Service) -> list[str]:
+    """Only where the image runs its usual program: a worker may share a web server's image."""
+    words, usual = list(service.command_argv or ()), config.get("Cmd") or []
+    arguments = words[1:] if words[:1] == usual[:1] else words
+    adds_only_options = all(word.startswith("-") for word in arguments[:1])
+    if is_dockerfile(service.image) or service.entrypoint is not None or not adds_only_options:
+        return []
+    ports = (port.partition("/") for port in config.get("ExposedPorts") or ())
+    return [number for number, _, protocol in ports if protocol != "udp"]

@@ -1,0 +1,103 @@
+"""What one attempt's services mount: parts of its workspace, and volumes that are fresh."""
+
+import os
+import posixpath
+from collections import Counter
+from collections.abc import AsyncIterator, Iterable
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+import anyio
+
+from mdtest.errors import SandboxError
+from mdtest.sandbox.app import call
+from mdtest.sandbox.docker.containers import Container, Containers, Mount, bind
+from mdtest.specs.services import Volume
+from mdtest.specs.settings import Service
+from mdtest.text import one_line
+
+
+class Volumes:
+    def __init__(
+        self, containers: Containers, workdir: Path, sandbox: Container, services: Iterable[Service]
+    ) -> None:
+        self._containers, self._workdir, self._sandbox = containers, workdir, sandbox
+        self._engine, self._api = containers.engine, containers.engine.api
+        uses = Counter(v.source for each in services for v in each.volumes if v.kind == "volume")
+        # Only a volume that is shared needs a name. Any other goes with its container.
+        self._shared = {key: containers.name("volume") for key in uses if key and uses[key] > 1}
+        self._writers: list[tuple[str, Container]] = []
+        """Each folder of the workspace that a running service can change."""
+
+    @asynccontextmanager
+    async def mounts(self, name: str, service: Service) -> AsyncIterator[list[Mount]]:
+        """Start the service inside the block. Raises SandboxError."""
+        sources = [volume.source for volume in service.volumes if volume.kind == "bind"]
+        # Between the check and the start, one of these could put a link in a source's place.
+        writers = {
+            container.name
+            for folder, container in self._writers
+            if any(folder == "." != source or source.startswith(f"{folder}/") for source in sources)
+        }
+        async with AsyncExitStack() as paused:
+            for writer in writers:
+                await self._pause(writer, paused)
+            if sources:
+                await self._check(name, sources)
+            yield [await self._mount(volume) for volume in service.volumes]
+
+    def started(self, service: Service, container: Container) -> None:
+        binds = (volume for volume in service.volumes if volume.kind == "bind")
+        self._writers += [(volume.source, container) for volume in binds if not volume.read_only]
+
+    async def remove(self) -> None:
+        for name in self._shared.values():
+            with suppress(SandboxError):  # never made, or left to the run's last sweep
+                await self._engine.change("remove a volume", self._api.remove_volume, name)
+
+    async def _pause(self, container: str, until: AsyncExitStack) -> None:
+        async def resume() -> None:
+            with anyio.CancelScope(shield=True), suppress(SandboxError):
+                await self._engine.change("resume a service", self._api.unpause, container)
+
+        until.push_async_callback(resume)
+        await self._engine.change("pause a service", self._api.pause, container)
+
+    async def _check(self, name: str, sources: list[str]) -> None:
+        kinds = ("file" if os.path.isfile(self._workdir / path) else "folder" for path in sources)
+        words = [word for pair in zip(sources, kinds, strict=True) for word in pair]
+        code, said = await self._containers.run(self._sandbox, call("mountable", *words))
+        if code != 0:
+            raise SandboxError(
+                f'the service "{name}" cannot have its volumes ({one_line(said)}); '
+                "mount only plain files and folders that `workspace_exclude` leaves in"
+            )
+
+    async def _mount(self, volume: Volume) -> Mount:
+        target, read_only = volume.target, volume.read_only
+        if volume.kind == "tmpfs":
+            return {"Type": "tmpfs", "Target": target}
+        if volume.kind == "volume":
+            name = self._shared.get(volume.source, "")
+            # The engine refuses a read-only volume with no name, which would be empty anyway.
+            return self._containers.volume(name, target, read_only=read_only and bool(name))
+        # The sandbox's own mount is used, since an overlay must not be mounted twice.
+        facts = await self._engine.ask(
+            "inspect a container", self._api.inspect_container, self._sandbox.name
+        )
+        mounted = _at(facts["Mounts"], "Destination", self._workdir)
+        if mounted["Type"] == "bind" or not self._engine.has_subpaths:
+            return bind(
+                posixpath.join(mounted["Source"], volume.source), target, read_only=read_only
+            )
+        asked = _at(facts["HostConfig"]["Mounts"], "Target", self._workdir)
+        path = posixpath.join(asked["VolumeOptions"].get("Subpath", ""), volume.source)
+        part = {} if path == "." else {"Subpath": posixpath.normpath(path)}
+        return self._containers.volume(
+            mounted["Name"], target, read_only=read_only, NoCopy=True, **part
+        )
+
+
+def _at(mounts: list[dict[str, Any]], key: str, path: Path) -> dict[str, Any]:
+    return next(mount for mount in mounts if mount[key] == str(path))

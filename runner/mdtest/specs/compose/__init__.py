@@ -1,0 +1,1 @@
+"""Reading services from a Compose file, as the Compose specification describes it."""

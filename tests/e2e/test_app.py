@@ -1,0 +1,70 @@
+"""`[app]` on the real engine: its start, its failures, its log, and `doctor`."""
+
+import re
+
+from support import script
+
+SERVER = """\
+import http.server, time
+time.sleep(0.5)
+print("starting")
+http.server.test(http.server.SimpleHTTPRequestHandler, port=8000, bind="127.0.0.1")
+"""
+
+
+def with_app(project, *settings):
+    project.write("server.py", SERVER)
+    project.write("hello.txt", "hello\n")
+    app = ('start = "python3 server.py"', 'ready = "http://localhost:8000/"')
+    project.settings(*settings, "[app]", *app)
+
+
+def test_the_app_runs_for_the_agent_and_the_proof_and_its_files_are_kept(project):
+    with_app(project, 'artifacts = ["/tmp/out/*.txt", "!skip.txt", "none/*.png"]')
+    session = (
+        *("$ curl -s localhost:8000/hello.txt", "hello"),
+        "$ mkdir -p /tmp/out; echo kept | tee /tmp/out/{a,skip}.txt >/dev/null",
+    )
+    project.spec("one", script.proof(*session), script.success())
+
+    run = project.run().expect(0)
+
+    attempt = run.folder / "specs" / run.result["slug"] / "attempt-1"
+    assert (run.result["trust"], run.result["warnings"]) == ("proven", [])
+    assert re.search(r"(?s)^starting\n.*GET /hello.txt", (attempt / "services/app.log").read_text())
+    assert [path.name for path in (attempt / "artifacts/tmp/out").iterdir()] == ["a.txt"]
+    assert run.output.count('"none/*.png" matched no file') == 1
+    assert project.leftovers() == []
+
+
+def test_an_app_that_is_not_ready_fails_its_spec_with_the_log_and_no_agent(project):
+    with_app(project)
+    crash = "sleep 600 & python3 -c 'import shop'"
+    project.spec("dies", app={"start": crash, "ready": 8000, "timeout": "10m"})
+    project.spec("deaf", app={"start": "echo waiting; sleep 600", "ready": 8001, "timeout": 2})
+    project.spec("slow", app={"start": "sleep 600", "ready": "echo not yet; false", "timeout": 2})
+
+    run = project.run().expect(1)
+
+    errors = {file[6:-3]: result["error"] for file, result in run.results.items()}
+    assert set(run.verdicts.values()) == {("failure", "setup")}
+    assert errors["dies"].startswith("the app exited with status 1 before it was ready\nTraceback")
+    assert errors["dies"].endswith("No module named 'shop'")
+    assert "not ready after 2 s (nothing listens on port 8001)" in errors["deaf"]
+    assert errors["deaf"].endswith("\nwaiting")
+    assert "not ready after 2 s (not yet)" in errors["slow"]
+    assert project.model.requests() == []
+
+
+def test_doctor_boots_it_all_and_shows_the_log_of_what_fails(project):
+    with_app(project, 'init = "echo 1 > built"', 'setup = "test -e built"')
+
+    fine = project.mdtest("doctor").expect(0)
+    project.write("server.py", "raise SystemExit('no settings')")
+    broken = project.mdtest("doctor").expect(1)
+
+    timed = re.findall(r"(?m)^ok +(\w+) +\d+\.\d s, ", fine.stdout)
+    assert timed == ["image", "init", "setup", "app"]
+    assert re.search(r"FAIL +app .* exited with status 1 .*\n +no settings", broken.stdout)
+    assert project.model.requests() == []
+    assert project.leftovers() == []
