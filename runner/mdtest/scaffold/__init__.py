@@ -1,0 +1,1 @@
+"""What `mdtest init` writes for a project, going by the files that it has."""

@@ -1,0 +1,119 @@
+"""Reading what a project has. Nothing is run, and a file that cannot be read says nothing."""
+
+import re
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from mdtest.errors import UsageError
+from mdtest.scaffold.stacks import STACKS, Rule, Stack
+from mdtest.specs.compose.document import read_document
+from mdtest.specs.compose.reader import MAX_SERVICES, find_compose_file, read_compose
+from mdtest.specs.reading import read_text
+from mdtest.specs.settings import Service
+
+
+@dataclass
+class Survey:
+    stacks: list[Stack] = field(default_factory=list)
+    init: list[str] = field(default_factory=list)
+    values: dict[str, str] = field(default_factory=dict)
+    """By the names of `Rule`'s fields."""
+    app_is_guess: bool = False
+    has_dockerfile: bool = False
+    readme: str | None = None
+    """Its name, if it has an example."""
+    compose_file: str | None = None
+    services: list[str] = field(default_factory=list)
+    left_out: list[str] = field(default_factory=list)
+    """Why each other service of the Compose file is not used."""
+    addresses: dict[str, str] = field(default_factory=dict)
+    """The variables by which the project's own containers find those services."""
+
+
+def survey(root: Path) -> Survey:
+    found = Survey(has_dockerfile=(root / "Dockerfile").is_file())
+    for stack in STACKS:
+        # Stacks that share a registry are one language, and the first is the more exact.
+        is_covered = any(other.hosts == stack.hosts for other in found.stacks)
+        if not is_covered and any((root / name).is_file() for name in stack.files):
+            _apply(stack, root, found)
+    for file in sorted(root.glob("[Rr][Ee][Aa][Dd][Mm][Ee]*")):
+        if re.search(r"(?m)^(```|~~~|    \S|\.\. code)", _text(file)):
+            found.readme = file.name
+    if file_name := find_compose_file(root):
+        found.compose_file = file_name
+        try:
+            _read_services(root, file_name, found)
+        except UsageError as error:
+            found.left_out.append(str(error))
+    return found
+
+
+def _apply(stack: Stack, root: Path, found: Survey) -> None:
+    values: dict[str, str] = {}
+    for rule in stack.rules:
+        if (groups := _match(rule, root)) is not None:
+            if rule.start and "start" not in values | found.values:
+                found.app_is_guess = rule.is_guess
+            for key in ("image", "init", "setup", "start", "port", "page", "program"):
+                if value := getattr(rule, key):
+                    values.setdefault(key, value.format(**groups))
+    if "start" in found.values:
+        values.pop("page", None)  # it is not a page of that app
+    # An image has one stack's tools, and the default image has those of Python and Node.
+    if values and not (found.stacks and ("image" in values or "image" in found.values)):
+        found.stacks.append(stack)
+        found.init += [values.pop("init")] if "init" in values else []
+        found.values = values | found.values
+
+
+def _match(rule: Rule, root: Path) -> dict[str, str] | None:
+    for file in sorted(root.glob(rule.file)):
+        if match := re.search(rule.pattern, _text(file) if rule.pattern else "", re.MULTILINE):
+            return match.groupdict()
+    return None
+
+
+def _text(file: Path) -> str:
+    with suppress(UsageError):
+        return read_text(file, file.name)
+    return ""
+
+
+def _read_services(root: Path, file: str, found: Survey) -> None:
+    defined = read_document(str(root / file), file).get("services")
+    services = list(defined.items())[:MAX_SERVICES] if isinstance(defined, dict) else []
+    usable = {name: keys for name, keys in services if isinstance(keys, dict)}
+    own = {name for name, keys in usable.items() if _is_built_from_top(keys.get("build"))}
+    unread = dict.fromkeys(own, Service(image="unread"))
+    for name, keys in usable.items():
+        try:
+            if name in own:
+                found.left_out.append(
+                    f"{name} is built from this project, which mdtest runs itself"
+                )
+            elif keys.get("profiles"):
+                found.left_out.append(f"{name} belongs to a profile")
+            elif needed := own & read_compose(root, file, [name], {}, unread).services.keys():
+                found.left_out.append(f"{name} depends on {min(needed)}")
+            else:
+                found.services.append(name)
+        except UsageError as error:
+            found.left_out.append(str(error))
+    host = re.compile(rf"(^|@|//)({'|'.join(map(re.escape, found.services))})(:\d|/|$)")
+    for name in sorted(own) if found.services else ():
+        given = usable[name].get("environment")
+        pairs = given.items() if isinstance(given, dict) else _split(given)
+        # As written, never interpolated: a value from .env must not get into a committed file.
+        found.addresses |= {k: v for k, v in pairs if isinstance(v, str) and host.search(v)}
+
+
+def _is_built_from_top(build: object) -> bool:
+    context = build.get("context", ".") if isinstance(build, dict) else build
+    return context in (".", "./")
+
+
+def _split(variables: object) -> list[tuple[str, str]]:
+    items = variables if isinstance(variables, list) else []
+    return [(name, value) for name, _, value in (str(item).partition("=") for item in items)]
