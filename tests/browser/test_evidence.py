@@ -11,7 +11,7 @@ from mdtest.report.html import render_audit
 from support import shop_run
 from support.machine import REPOSITORY, unavailable
 from support.pages import clipped, listed, spec_named
-from support.runs import every_ending, hostile_fault, hostile_text, play_hostile, png, result
+from support.runs import every_ending, hostile_text, play_hostile, png, result
 
 AXE = REPOSITORY / ".venv/axe/node_modules/axe-core/axe.min.js"
 OPEN_ALL = "document.querySelectorAll('details').forEach(part => part.open = true)"
@@ -22,8 +22,8 @@ def numbered(lines):
     return [(" ".join(number.split()), text.rstrip("\n")) for number, text in rows]
 
 
-def audit_page(tmp_path, specs):
-    (path := tmp_path / "audit.html").write_text("".join(render_audit(specs, "audit-1")))
+def audit_page(tmp_path, audit):
+    (path := tmp_path / "audit.html").write_text("".join(render_audit(audit)))
     return path
 
 
@@ -152,25 +152,27 @@ def test_images_of_every_sandbox_are_embedded_unless_too_large_or_outside(record
 def test_an_audit_scores_each_requirement_and_shows_each_survivor(visit, tmp_path):
     page = visit(audit_page(tmp_path, shop_run.audit()))
     expect(page.locator("h1")).to_have_text("80% caught 4 of 5 faults")
-    assert listed(page) == ["Cart", "Old", "Pay"]
+    assert listed(page) == ["Cart", "Pay", "Old"]
     expect(page.get_by_text("its proof does not hold")).to_be_visible()
 
     page.locator(".cause").get_by_role("link", name="R2").click()
     cart = spec_named(page, "Cart")
     expect(cart.locator("h4 .label")).to_have_text(["1 of 1 caught", "1 of 2 caught", "not scored"])
-    for text in ("+    return 12.5", "$ shop add jam && shop total", "-3.00", "original code"):
+    for text in ("+    return 12.5", "$ shop add jam && shop total", "3.00", "original code"):
         expect(cart.locator(".check[open]").get_by_text(text)).to_be_visible()
+    expect(cart.get_by_text("an earlier proof caught it")).to_be_visible()
     page.get_by_role("button", name="All caught 1").click()
     assert listed(page) == ["Pay"]
+    page.get_by_role("link", name="Review the strengthened proof").click()
+    expect(page.get_by_text("+added")).to_be_visible()
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_hostile_text_adds_nothing_to_either_page(record, visit, tmp_path, seed):
     rng = random.Random(seed)
-    audited = [
-        e.SpecAudit(test_file=text, name=text, error=text, faults=[hostile_fault(rng)])
-        for text in (hostile_text(rng) for _ in range(9))
-    ]
+    texts = ("what", "requirement", "file", "diff", "witness", "with_fault", "reason")
+    faults = [shop_run.fault(state="survived", **{key: hostile_text(rng) for key in texts})]
+    audited = shop_run.audit([shop_run.audited(hostile_text(rng), faults) for _ in range(9)])
     run = play_hostile(record(), rng)
     for file in (run.folder.path / "report.html", audit_page(tmp_path, audited)):
         page = visit(file, "#q=<", bypass_csp=True)

@@ -49,9 +49,10 @@ def test_a_changed_proof_is_shown_old_against_new_with_what_it_lost(record, fail
         assert "lost fault: R2: the total is always 12.50" in plain
     assert "weaker than the old proof" in run.printed
     assert ("mdtest accept --from" in run.read("summary.md")) == bool(failure)
+    assert (f"accept --from {run.folder.path} specs/cart.md" in run.printed) == bool(failure)
     reported = json.loads(run.read("report.json"))["results"][0]
     assert reported["review"]["dropped"] == ["Refuses a negative price"]
-    assert reported["lostFaults"][0]["witness"] == "shop add jam && shop total"
+    assert reported["review"]["lostFaults"] == ["R2: the total is always 12.50"]
 
 
 def test_a_pass_whose_proof_is_not_committed_says_so(record):

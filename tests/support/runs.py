@@ -203,11 +203,6 @@ def every_ending():
     ]
 
 
-def hostile_fault(rng):
-    texts = ("requirement", "what", "file", "diff", "witness", "witness_diff", "reason")
-    return e.FaultResult(state="survived", **{name: hostile_text(rng) for name in texts})
-
-
 def hostile_results(rng):
     """Every ending, with hostile text wherever a spec or an agent has a say."""
 
@@ -240,8 +235,7 @@ def hostile_results(rng):
                     e.RequirementResult(id=text(), text=text(), state="missing", reason=text()),
                 ),
                 "review": spec.previous_mismatch
-                and e.ProofReview(diff=text(), dropped=[text()], loosened=[text()]),
-                "lost_faults": (hostile_fault(rng),) if spec.previous_mismatch else (),
+                and e.ProofReview(diff=text(), dropped=[text()], lost_faults=[text()]),
                 "refused_hosts": (text(),),
             }
         )

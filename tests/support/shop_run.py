@@ -3,6 +3,7 @@
 import difflib
 
 from mdtest import events as e
+from mdtest.events.audit import Audit, FaultResult, RequirementScore, SpecAudit, count
 from support.runs import png, result
 
 SPEC = """\
@@ -63,6 +64,7 @@ REVIEW = e.ProofReview(
     dropped=["Refuses a negative price"],
     loosened=[ADDS.name],
     no_longer_shown=["R3: A receipt is sent by post."],
+    lost_faults=["R2: the total is always 12.50"],
 )
 
 
@@ -71,9 +73,10 @@ def fault(what, state, requirement="R2", **fields):
         "file": "shop.py",
         "diff": "@@ -8,2 +8,2 @@\n def total(prices):\n-    return sum(prices)\n+    return 12.5",
         "witness": "shop add jam && shop total",
-        "witness_diff": "-3.00\n+12.50",
+        "without_fault": "3.00",
+        "with_fault": "12.50",
     }
-    return e.FaultResult(requirement=requirement, what=what, state=state, **(shown | fields))
+    return FaultResult(requirement=requirement, what=what, state=state, **(shown | fields))
 
 
 def replayed(name, status="success", **fields):
@@ -105,7 +108,6 @@ def rejudged(name="cart", status="success", **fields):
         "cost_usd": 0.04,
         "review": REVIEW,
         "previous_mismatch": "$ shop add tea\n-tea is in\n+added tea",
-        "lost_faults": [fault("the total is always 12.50", "survived")],
     }
     return replayed(name, status, **(changed | fields))
 
@@ -124,19 +126,35 @@ def play(recording, results, **plan):
     return recording.finish()
 
 
-def audit():
+def audited(name, faults=(), **fields):
+    def score(own):
+        return {"caught": count(own, "caught"), "survived": count(own, "survived")}
+
+    requirements = [
+        RequirementScore(
+            id=r.id, text=r.text, **score([f for f in faults if f.requirement == r.id])
+        )
+        for r in REQUIREMENTS
+    ]
+    names = {"test_file": f"specs/{name}.md", "name": name.capitalize(), "slug": name}
+    status = "scored" if faults else "not-scored"
+    return SpecAudit(
+        status=status, requirements=requirements, faults=faults, **names, **score(faults), **fields
+    )
+
+
+def audit(specs=None):
     faults = [
-        fault("adds nothing", "caught", "R1", caught_by=ADDS.name),
-        fault("drops the last price", "caught", caught_by=SUMS.name),
-        fault("the total is always 12.50", "survived"),
+        fault("adds nothing", "caught", "R1", reason=ADDS.name),
+        fault("drops the last price", "caught", reason=SUMS.name),
+        fault("the total is always 12.50", "survived", lost=True),
         fault("posts twice", "dropped", "R3", reason="the witness printed the same"),
     ]
-    return [
-        e.SpecAudit(
-            test_file="specs/pay.md", name="Pay", requirements=REQUIREMENTS, faults=faults[:2]
-        ),
-        e.SpecAudit(test_file="specs/old.md", name="Old", error="its proof does not hold"),
-        e.SpecAudit(
-            test_file="specs/cart.md", name="Cart", requirements=REQUIREMENTS, faults=faults
-        ),
+    specs = specs or [
+        audited("pay", faults[:2], review=e.ProofReview(diff="@@ -9 +9,2 @@\n $ shop add\n+added")),
+        audited("old", error="its proof does not hold"),
+        audited("cart", faults),
     ]
+    totals = {key: sum(getattr(spec, key) for spec in specs) for key in ("caught", "survived")}
+    unset = dict.fromkeys(("score", "min_score", "cost_usd", "shard"))
+    return Audit(run_id="a-1", ok=True, duration_ms=9, problems=(), specs=specs, **totals, **unset)

@@ -1,7 +1,6 @@
 """What can happen in a run, and how it ended."""
 
 # ruff: noqa: F401
-from mdtest.events.faults import FaultResult, SpecAudit
 from mdtest.events.model import (
     EVENTS_SCHEMA,
     AttemptEnd,

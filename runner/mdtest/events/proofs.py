@@ -28,3 +28,5 @@ class ProofReview(Record):
     """The names of the checks that accept more than they did."""
     no_longer_shown: tuple[str, ...] = ()
     """Requirements that only the old proof showed, each as "R3: text"."""
+    lost_faults: tuple[str, ...] = ()
+    """Faults that only the old proof caught, each as "R1: what it does (file)"."""

@@ -3,7 +3,6 @@
 from collections.abc import Iterable
 from typing import Literal
 
-from mdtest.events.faults import FaultResult
 from mdtest.events.proofs import ProofReview, RequirementResult
 from mdtest.events.record import Record
 
@@ -138,8 +137,6 @@ class SpecResult(Record):
     requirements: tuple[RequirementResult, ...] = ()
     review: ProofReview | None = None
     """Set when a new proof differs from the stored one."""
-    lost_faults: tuple[FaultResult, ...] = ()
-    """Faults that the old proof caught and the new one does not."""
     proof_uncommitted: bool = False
     """Its new proof is only in the run's folder, as under CI."""
     refused_hosts: tuple[str, ...] = ()

@@ -156,7 +156,7 @@ def details(spec: SpecSummary) -> str:
     lines = [outcome(result)]
     lines += [f"check {check.status}: {check.name}" for check in result.checks]
     lines += filter(None, [proofs.requirement_count(result), *proofs.unshown(result)])
-    lines += [f"{label}: {text}" for label, text in proofs.weakenings(result)]
+    lines += [f"{label}: {text}" for label, text in proofs.weakenings(result.review)]
     lines += [proofs.UNCOMMITTED] if result.proof_uncommitted else []
     lines += [f"attempt {a.number} {outcome(a)}: {message(a)}" for a in spec.earlier_failures]
     lines += [f"warning: {warning}" for warning in warnings(result)]

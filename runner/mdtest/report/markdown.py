@@ -117,7 +117,7 @@ def _uncommitted(run: RunSummary, results: list[SpecResult]) -> str:
 
 
 def _weakenings(result: SpecResult) -> str:
-    items = [f"**{label}**: {_code(text)}" for label, text in proofs.weakenings(result)]
+    items = [f"**{label}**: {_code(text)}" for label, text in proofs.weakenings(result.review)]
     return _list(items, "- ") + "\n" if items else ""
 
 

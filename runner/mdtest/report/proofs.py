@@ -2,7 +2,7 @@
 
 import shlex
 
-from mdtest.events import RequirementResult, SpecResult
+from mdtest.events import ProofReview, RequirementResult, SpecResult
 from mdtest.text import one_line, plural
 
 UNCOMMITTED = "its new proof is not committed, so the next run calls the model again"
@@ -36,14 +36,16 @@ def awaits_review(result: SpecResult) -> bool:
     return changed(result) or result.proof_uncommitted
 
 
-def weakenings(result: SpecResult) -> list[tuple[str, str]]:
+def weakenings(review: ProofReview | None) -> list[tuple[str, str]]:
     """Each way in which the new proof is weaker than the old: a label, and what it applies to."""
-    found: list[tuple[str, str]] = []
-    if review := result.review:
-        found += [("dropped check", name) for name in review.dropped]
-        found += [("loosened check", name) for name in review.loosened]
-        found += [("no longer shown", requirement) for requirement in review.no_longer_shown]
-    return found + [("lost fault", f"{f.requirement}: {f.what}") for f in result.lost_faults]
+    if review is None:
+        return []
+    return [
+        *(("dropped check", name) for name in review.dropped),
+        *(("loosened check", name) for name in review.loosened),
+        *(("no longer shown", requirement) for requirement in review.no_longer_shown),
+        *(("lost fault", fault) for fault in review.lost_faults),
+    ]
 
 
 def is_in_run_folder(result: SpecResult) -> bool:

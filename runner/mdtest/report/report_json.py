@@ -8,7 +8,6 @@ from pydantic import Field
 from mdtest.events import (
     Category,
     Check,
-    FaultResult,
     ProofReview,
     Reason,
     Record,
@@ -64,7 +63,6 @@ class Result(Record):
     previous_mismatch: str | None = Field(description="How the stored proof differed.")
     requirements: tuple[RequirementResult, ...] = Field((), description="Empty if it did not run.")
     review: ProofReview | None = Field(None, description="Set when its proof changed.")
-    lost_faults: tuple[FaultResult, ...] = Field((), description="Caught by the old proof only.")
     proof_uncommitted: bool = Field(False, description="Its new proof is only in the run's folder.")
     refused_hosts: tuple[str, ...] = Field((), description="What `allow_hosts` refused.")
     attempt_results: tuple[AttemptSummary, ...]

@@ -199,7 +199,7 @@ class LineFormatter:
             return
         yield from _section("Slowest", self._slowest(summary, specs))
         ended = [spec.result for spec in specs]
-        yield from _section("Changed: review the new proofs", _changed(ended), "magenta")
+        yield from _section("Changed: review the new proofs", self._changed(ended), "magenta")
         yield from _section("Proofs that are not committed", self._uncommitted(ended), "yellow")
         flaky = [_item(r, f"passed on attempt {r.attempts}") for r in ended if r.flaky]
         yield from _section("Flaky", flaky, "yellow")
@@ -216,11 +216,22 @@ class LineFormatter:
         if run.folder:
             yield [("Results: ", "dim"), _relative(run.folder)]
 
+    def _changed(self, ended: list[SpecResult]) -> list[Line]:
+        lines: list[Line] = []
+        for result in filter(proofs.changed, ended):
+            weaker = "  weaker than the old proof" if proofs.weakenings(result.review) else ""
+            file = f"→ {result.proof_file}" if result.proof_file else ""
+            lines.append([*_item(result, file), (weaker, "red")])
+            if self._run.folder and proofs.is_in_run_folder(result):
+                lines.append(["    ", proofs.accept_command(result, _relative(self._run.folder))])
+        return lines
+
     def _uncommitted(self, ended: list[SpecResult]) -> list[Line]:
         lines: list[Line] = [[f"  {r.test_file}"] for r in ended if r.proof_uncommitted]
         if lines and self._run.folder:
             command = shlex.join(["mdtest", "accept", "--from", _relative(self._run.folder)])
-            lines.append(["  Until they are, every run calls the model. Take them with: ", command])
+            lines.append(["  Until they are, every run calls the model. To review and take them:"])
+            lines.append(["    ", command])
         return lines
 
     def _slowest(self, summary: Summary, specs: list[SpecSummary]) -> list[Line]:
@@ -261,16 +272,6 @@ def _section(heading: str, lines: list[Line], style: Style = "bold") -> list[Lin
 
 def _item(result: SpecResult, detail: str) -> Line:
     return [f"  {result.test_file}", (f"  {detail}", "dim")]
-
-
-def _changed(ended: list[SpecResult]) -> list[Line]:
-    return [
-        [
-            *_item(result, f"→ {result.proof_file}" if result.proof_file else ""),
-            ("  weaker than the old proof" if proofs.weakenings(result) else "", "red"),
-        ]
-        for result in filter(proofs.changed, ended)
-    ]
 
 
 def _relative(folder: RunFolder) -> str:

@@ -66,7 +66,7 @@ def details(spec: SpecSummary) -> Iterator[Line]:
     for heading, diff in describe.diffs(result):
         yield [" " * INDENT, f"{heading}:"]
         yield from diff_block(diff, INDENT + 2)
-    for label, text in proofs.weakenings(result):
+    for label, text in proofs.weakenings(result.review):
         yield [" " * INDENT, (f"{label}: ", "red"), one_line(text)]
     for check in result.checks:
         if check.log:

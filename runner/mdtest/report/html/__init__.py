@@ -11,7 +11,8 @@ from urllib.parse import quote
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-from mdtest.events import SpecAudit, SpecResult
+from mdtest.events import SpecResult
+from mdtest.events.audit import Audit
 from mdtest.report import describe, proofs
 from mdtest.report.commands import defuse_markup
 from mdtest.report.fold import RunSummary, SpecSummary, iso
@@ -44,16 +45,14 @@ def render(run: RunSummary) -> Iterator[str]:
     )
 
 
-def render_audit(
-    specs: Sequence[SpecAudit], run_id: str, problems: Sequence[str] = ()
-) -> Iterator[str]:
-    rows = [
-        (spec, address, Counter(fault.state for fault in spec.faults))
-        for spec, address in zip(specs, _addresses(spec.test_file for spec in specs), strict=True)
-    ]
-    rows.sort(key=lambda row: (not row[2]["survived"], not row[0].error))
-    totals = Counter(fault.state for spec in specs for fault in spec.faults)
-    return _page("audit.html.jinja", rows=rows, totals=totals, run_id=run_id, problems=problems)
+def render_audit(audit: Audit) -> Iterator[str]:
+    addresses = _addresses(spec.test_file for spec in audit.specs)
+    rows = sorted(
+        zip(audit.specs, addresses, strict=True),
+        key=lambda row: (not row[0].survived, not row[0].review, not row[0].error),
+    )
+    states = Counter(fault.state for spec in audit.specs for fault in spec.faults)
+    return _page("audit.html.jinja", audit=audit, rows=rows, states=states)
 
 
 def compile_templates() -> None:

@@ -1,0 +1,73 @@
+"""An audit's results. These models are the schema of audit.json."""
+
+from collections.abc import Iterable
+from typing import Literal
+
+from pydantic import Field
+
+from mdtest.events.model import Shard
+from mdtest.events.proofs import ProofReview
+from mdtest.events.record import Record
+from mdtest.events.results import Tokens
+
+FaultState = Literal["caught", "survived", "dismissed", "dropped", "stale"]
+
+
+class FaultResult(Record):
+    """What a proof made of one fault. Only `caught` and `survived` are in a score."""
+
+    requirement: str
+    what: str
+    file: str
+    diff: str = Field(description="The fault as a unified diff; empty if it does not apply.")
+    witness: str = Field(description="A command whose output shows the fault.")
+    state: FaultState
+    reason: str | None = Field(None, description="The check that caught it, or why it is left out.")
+    without_fault: str | None = Field(None, description="The witness's output.")
+    with_fault: str | None = None
+    lost: bool = Field(False, description="It survived, and an earlier proof caught it.")
+
+
+class RequirementScore(Record):
+    id: str
+    text: str
+    caught: int
+    survived: int
+
+
+class SpecAudit(Record):
+    test_file: str
+    name: str
+    slug: str
+    status: Literal["scored", "not-scored", "error", "skipped"]
+    error: str | None = Field(None, description="Why it has no score, or why it is unfinished.")
+    caught: int = 0
+    survived: int = 0
+    requirements: tuple[RequirementScore, ...] = ()
+    faults: tuple[FaultResult, ...] = ()
+    faults_file: str | None = Field(None, description="Where its faults are stored.")
+    review: ProofReview | None = Field(None, description="Set if its proof was strengthened.")
+    warnings: tuple[str, ...] = ()
+    cost_usd: float | None = 0.0
+    tokens: Tokens = Tokens()
+
+
+class Audit(Record):
+    """The outcome of `mdtest audit`."""
+
+    format: Literal["mdtest-audit/v1"] = Field("mdtest-audit/v1", alias="schema")
+    run_id: str
+    ok: bool
+    caught: int
+    survived: int
+    score: float | None = Field(description="Percent of the scored faults that were caught.")
+    min_score: float | None
+    duration_ms: int
+    cost_usd: float | None
+    shard: Shard | None
+    problems: tuple[str, ...] = Field(description="Why the audit is not ok.")
+    specs: tuple[SpecAudit, ...]
+
+
+def count(faults: Iterable[FaultResult], state: FaultState) -> int:
+    return sum(fault.state == state for fault in faults)
