@@ -7,12 +7,14 @@ from mdtest.agents.base import (
     Fault,
     Json,
     Login,
+    ModelApi,
     Reader,
     as_count,
     as_number,
     as_text,
     present,
 )
+from mdtest.errors import CredentialsError
 from mdtest.events import Entry, Tokens
 from mdtest.specs.settings import AgentDefinition
 
@@ -22,10 +24,15 @@ PROTOCOLS = range(1, 2)
 class Custom(Agent):
     def __init__(self, name: str, definition: AgentDefinition) -> None:
         self.name, self._definition = name, definition
+        if definition.key_variable and definition.base_url_variable:
+            self.api = ModelApi((definition.key_variable,), definition.base_url_variable)
+            self.credentials = (definition.key_variable, definition.base_url_variable)
 
     def login(self, host: Mapping[str, str], granted: Mapping[str, str], session: bool) -> Login:
-        own = present(host, self._definition.agent_env)
+        own = present(host, (*self._definition.agent_env, *self.credentials))
         unset = ", ".join(name for name in self._definition.agent_env if name not in own)
+        if self.api and (key := self.api.key_variables[0]) not in own:
+            raise CredentialsError(f"no credentials for {self.name}; set {key}")
         warning = f"agents.{self.name}.agent_env names {unset}, which is not set" if unset else None
         return Login({**granted, **own}, warning)
 

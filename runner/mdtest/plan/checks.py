@@ -21,6 +21,8 @@ def settings_problems(project: Project) -> Iterator[str]:
     for name, definition in settings.agents.items():
         if name in BUILT_IN:
             yield f"{file}: agents.{name} is the name of a built-in agent; choose another"
+        if bool(definition.key_variable) != bool(definition.base_url_variable):
+            yield f"{file}: agents.{name} needs key_variable and base_url_variable; name both"
         if definition.protocol not in PROTOCOLS:
             yield (
                 f"{file}: agents.{name} speaks protocol {definition.protocol}, and this mdtest "

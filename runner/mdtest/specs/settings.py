@@ -11,6 +11,7 @@ from mdtest.specs.values import (
     Duration,
     Environment,
     GlobList,
+    Hosts,
     Lower,
     Money,
     Size,
@@ -18,6 +19,7 @@ from mdtest.specs.values import (
     Tags,
     Text,
     Texts,
+    Variable,
     Variables,
 )
 
@@ -108,6 +110,12 @@ class AgentDefinition(Table):
     )
     protocol: int = Field(description="The version of the adapter protocol that it speaks.")
     agent_env: Variables = Field(default=(), description="Host variables for this agent alone.")
+    key_variable: Variable | None = Field(
+        default=None, description="Holds its model API's key, which then stays in the gateway."
+    )
+    base_url_variable: Variable | None = Field(
+        default=None, description="Holds its model API's base URL, which the gateway's replaces."
+    )
 
 
 class SpecSettings(Table):
@@ -129,6 +137,9 @@ class SpecSettings(Table):
     app: Annotated[
         App | None, BeforeValidator(_unless_off, json_schema_input_type=App | Literal[False])
     ] = Field(default=None, description="A server that is started after `setup`.")
+    allow_hosts: Hosts | None = Field(
+        default=None, description="The only hosts in reach, besides the model and services."
+    )
     inputs: GlobList = Field(default=(), description="Globs of the files that a spec covers.")
     edits: GlobList = Field(default=(), description="Globs of project files a spec may change.")
     artifacts: GlobList = Field(default=(), description="Globs of files to keep from an attempt.")
@@ -164,6 +175,7 @@ class Settings(SpecSettings):
         default=(".env", ".venv"), description="Globs of files to leave out of the private view."
     )
     network: Filled = Field(default="bridge", description="The Docker network to join, or none.")
+    gateway: bool = Field(default=True, description="Keep the model's key out of the sandbox.")
     pass_env: Variables = Field(default=(), description="Host variables for the whole sandbox.")
     agent_env: Variables = Field(default=(), description="Host variables for the agent alone.")
     allow_docker: bool = Field(

@@ -8,6 +8,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator
 
 from mdtest.specs.globs import Globs
+from mdtest.specs.hosts import parse_host
 
 _SECONDS = {"ms": 0.001, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
 _SECONDS |= {"h": 3600, "hr": 3600, "hour": 3600, "d": 86400, "day": 86400}
@@ -128,6 +129,9 @@ Texts = Annotated[tuple[Text, ...], _OneOrMany]
 Commands = Annotated[Texts, Metavar("COMMAND")]
 GlobList = Annotated[
     tuple[Annotated[Text, AfterValidator(_glob)], ...], _OneOrMany, Metavar("GLOB")
+]
+Hosts = Annotated[
+    tuple[Annotated[Text, AfterValidator(parse_host)], ...], CommaSeparated, Metavar("HOST")
 ]
 Tags = Annotated[tuple[Text, ...], CommaSeparated]
 Variables = Annotated[tuple[Variable, ...], CommaSeparated]
