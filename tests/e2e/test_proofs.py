@@ -2,7 +2,7 @@
 
 import shutil
 
-from mdtest.proofs.stored import as_stored
+from mdtest.proofs.writer import stamp
 from mdtest.specs.project import load_project
 from mdtest.specs.spec import load_spec
 from support.project import NO_CREDENTIALS
@@ -112,7 +112,7 @@ def test_a_command_that_exits_hangs_or_floods_is_a_mismatch_that_names_it(projec
         path = project.spec(name, timeout=2 if name == "hangs" else 300)
         spec = load_spec(load_project(project.path), path)
         session = f"```console\n$ {command}\n$ true\n```"
-        project.write(spec.proof_path, as_stored(session, spec, "none", None)[0])
+        project.write(spec.proof_path, stamp(session, spec, "none", None).text)
     results = project.run("--replay-only").expect(1).results
     for name, command in commands.items():
         assert results[f"specs/{name}.md"]["reason"] == "proof"

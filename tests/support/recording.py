@@ -17,6 +17,8 @@ import anyio
 from mdtest.errors import SandboxError
 from mdtest.sandbox.protocol import Change, Exit, File, Step
 
+_SET_UP = "set -o pipefail\n"
+
 
 @dataclass(frozen=True)
 class Turn:
@@ -135,8 +137,11 @@ class RecordingSandbox:
         env = dict(command.env)
         if "MDTEST_STATUS_FILE" in env:
             return await self._agent(command, env, on_output)
+        if "bin/mdtest-record" in command.stdin:
+            on_output("out", b"ready\n")
+            await anyio.sleep_forever()
         *_, script, name = command.argv
-        lines = [s for s in script.splitlines() if s not in ("set -e", "{ :", "}", "(exit $?)")]
+        lines = [s for s in script.splitlines()[1:] if s not in ("{ :", "}", "__mdtest_check")]
         self._record(name, env, "\n".join(lines))
         for line in lines:
             step = await self._shell(line, env)
@@ -147,7 +152,8 @@ class RecordingSandbox:
 
     @asynccontextmanager
     async def session(self, commands, env, timeout):
-        self._record("proof", env, "\n".join(commands))
+        self._record("proof", env, "\n".join(c for c in commands if not c.startswith(_SET_UP)))
+        commands = ["true" if line.startswith(_SET_UP) else line for line in commands]
         async with aclosing(await self._shell(line, env) for line in commands) as steps:
             yield steps
 

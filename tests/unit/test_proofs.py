@@ -41,7 +41,7 @@ def differing(desk, proven):
 
 def test_a_proof_that_holds_is_stored_with_who_wrote_it(proven):
     head = proven.split("---\n")[1].splitlines()
-    assert (head[0], *head[2:]) == ("format: 1", "agent: claude-code", "model: recorded")
+    assert (head[0], *head[2:]) == ("format: 2", "agent: claude-code", "model: recorded")
     assert proven.endswith(HELLO.proof)
 
 
@@ -253,7 +253,8 @@ def test_replay_only_never_calls_a_model(desk, differing):
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda text: text.replace("format: 1", "<<<<<<< HEAD\nformat: 1"),
+        lambda text: text.replace("format: 2", "<<<<<<< HEAD\nformat: 2"),
+        lambda text: f"<<<<<<< HEAD\n{text}=======\n>>>>>>> other\n",
         lambda text: text[: text.index("```")],
         lambda text: text.replace("$ cat", "cat"),
         lambda text: "",
@@ -272,9 +273,9 @@ def test_a_stored_proof_that_edits_the_project_is_tampering(desk, proven):
 
 
 def test_a_proof_of_a_newer_format_is_refused_untouched(desk, proven):
-    newer = proven.replace("format: 1", "format: 2")
+    newer = proven.replace("format: 2", "format: 3")
     desk.write(PROOF, newer)
-    assert f"{PROOF}:2: a proof of format 2" in desk.run().expect(2).stderr
+    assert f"{PROOF}:2: a proof of format 3" in desk.run().expect(2).stderr
     desk.run("--dry-run").expect(2)
     assert desk.read(PROOF) == newer
 

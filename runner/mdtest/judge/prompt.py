@@ -1,9 +1,12 @@
 """The prompt: a spec's text, then how to report."""
 
 import re
+from dataclasses import dataclass
 
+from mdtest.specs.requirements import list_items
 from mdtest.specs.spec import Spec
 from mdtest.specs.workdir import PROOF_FILE, STATUS_FILE
+from mdtest.text import one_line
 
 # It also keeps a spec that starts with /clear from being taken for one of the agent's commands.
 _OPENING = "Test the project against this spec."
@@ -14,9 +17,10 @@ _TASK = """\
 ## How to report
 
 You are testing the project in the current directory against the text above. Judge what the text \
-asks, no less and no more: try each requirement on ordinary inputs and on the cases that it names. \
-A problem outside that goes under `notes` and does not change the verdict. Do not repair the \
-project or work round a fault in it: changing its existing files fails the test.{edits} {place}"""
+asks, no less and no more. Try every clause, both sides of each boundary that it states, and what \
+it says must not happen. A problem outside that goes under `notes` and does not change the \
+verdict. Do not repair the project or work round a fault in it: changing its existing files fails \
+the test.{edits} {place}"""
 
 _DISPOSABLE = "You are in a disposable container and nobody will answer questions."
 _REAL_FILES = """\
@@ -24,57 +28,86 @@ The current directory holds the user's real files, not a copy: put scratch files
 remove whatever you add here. Nobody will answer questions."""
 
 _PROOF = """\
-**1. Write the proof** to `{proof_file}`: a short shell session that shows each requirement \
-holding. It will be run again without you, on a clean copy of the project, today and after later \
-changes, and its output must match. So include all set-up, and choose inputs whose output would \
-differ if the requirement broke. After a failure it is only read by people: show the fault, with \
-the output you got.
+**1. Write the proof** to `{proof_file}`. It is a regression test that will run without you, on a \
+clean copy, after every later change: it must fail when any clause breaks, and hold when none \
+does. So choose inputs that tell right from nearly right, and pin only what the spec promises: \
+filter out usage text, versions, tracebacks and other wording that it leaves open. Run the \
+project; do not print its source or echo a conclusion. For a matter of judgement, show the text \
+that you judged. Write headings and commands only:
 
 ````markdown
-## A heading for each requirement
+## What this check shows{citation}
 
 ```console
 $ command
-> continuation of the command
-its exact output, stdout and stderr together
-a line that varies, such as id [0-9a-f]+ (re)
-[1]
+> its continuation, or a line of a here-document
 ```
 ````
 
-All blocks run in order in one bash shell, so variables, files and background jobs carry over; \
-jobs are ended for you. `[N]` is a non-zero exit status. A line ending in ` (re)` is a Python \
-regular expression for the whole line: use it, or a filter, only for what really varies, such as \
-ids and today's date. Line endings and text outside the blocks are ignored. In the proof, run the \
-project; do not print its source or echo a conclusion. Where a requirement is a matter of \
-judgement, show the text that you judged."""
+Then run `mdtest-record`. It runs all blocks in order in one new bash with pipefail, fills in \
+each command's output and exit status (`[1]`), and prints the result. It records wrong output \
+too, so read it and judge. Variables and background jobs carry over between blocks, and jobs are \
+ended for you. The proof must do its own set-up and not depend on what you or an earlier \
+recording left: use `mktemp`, and stop servers that you started. Where output really varies, edit \
+the line into a Python regular expression followed by ` (re)`, or write `...` for any number of \
+lines. Record again after each edit; patterns that match are kept. Tag a block `console exact` if \
+line endings matter. After a failure the proof is only read by people: let it show the fault."""
 
 _VERDICT = """\
 **{step}write the verdict** to `{status_file}`:
 `{{"status": "success"}}`, or \
-`{{"status": "failure", "error": "what was expected, and what happened"}}`.
-Either may carry `"notes": ["..."]`. If the text above names another status file, this path wins: \
-no other is read."""
+`{{"status": "failure", "error": "the input, what was expected, and what actually happened"}}`.
+Either may carry `"notes": ["..."]`.{not_shown} If the text above names another status file, this \
+path wins: no other is read."""
+
+_NOT_SHOWN = """ \
+A success needs each requirement cited by a check, or else, if it is only a step or no command can \
+show it, listed as `"notShown": {"R2": "why"}`."""
 
 _WRITE_IN_PLACE = " The path is a link: write to it with `>` in the shell, and do not replace it."
+
+_OLD_PROOF = """\
+## The earlier proof
+
+Repair this proof; do not write a new one. Start with `cp {path} {proof_file}`, and change as \
+little as you can: keep every check that the spec still calls for, with its heading and commands, \
+and loosen none. Where the spec has changed, add checks and renumber the citations."""
 
 _STORED_DIFFERED = """\
 ## The earlier proof no longer holds
 
 This spec passed before, and its proof now gives other output (`-` expected, `+` got). That may be \
-a regression, or a harmless change. Judge against the spec, not against the old proof; a pass now \
-needs a new proof."""
+a regression, or a harmless change. Judge against the spec, not against the old proof: if a clause \
+is broken, report a failure. A pass needs a proof that holds."""
 
 _NEW_DIFFERED = """\
 ## Your proof did not hold
 
 An earlier attempt reported success, but on a clean copy its proof gave other output (`-` \
-expected, `+` got). Judge again from the start. If the project is at fault, report a failure; a \
-pass needs a proof that holds."""
+expected, `+` got). Judge again. If the project is at fault, report a failure; a pass needs a \
+proof that holds."""
+
+_GAPS = """\
+## Your proof left requirements out
+
+An earlier attempt reported success, but its proof did not show these. Test them. If the project \
+is at fault, report a failure."""
+
+
+@dataclass(frozen=True)
+class OldProof:
+    text: str
+    path: str
+    """Where the agent finds a copy."""
 
 
 def build_prompt(
-    spec: Spec, workdir: str, stored_mismatch: str | None = None, new_mismatch: str | None = None
+    spec: Spec,
+    workdir: str,
+    stored_mismatch: str | None = None,
+    new_mismatch: str | None = None,
+    old_proof: OldProof | None = None,
+    gaps: str | None = None,
 ) -> str:
     parts = [_OPENING, spec.text]
     allowed = ", ".join(f"`{glob}`" for glob in spec.settings.edits)
@@ -86,15 +119,24 @@ def build_prompt(
     )
     if spec.settings.setup or spec.settings.services:
         parts.append(_prepared(spec))
-    for heading, mismatch in ((_STORED_DIFFERED, stored_mismatch), (_NEW_DIFFERED, new_mismatch)):
-        if mismatch:
-            parts.append(f"{heading}\n\n{_fenced(mismatch)}")
+    numbered = list_items(spec.text) if spec.uses_proofs else ()
+    if numbered:
+        lines = (f"{each.id}: {one_line(each.text, 120)}" for each in numbered)
+        parts.append("\n".join(["The spec's requirements, by number:", *lines]))
     if spec.uses_proofs:
-        parts.append(_PROOF.format(proof_file=f"{workdir}/{PROOF_FILE}"))
+        citation = f" [{', '.join(each.id for each in numbered[:3:2])}]" if numbered else ""
+        parts.append(_PROOF.format(proof_file=f"{workdir}/{PROOF_FILE}", citation=citation))
     verdict = _VERDICT.format(
-        step="2. Last, " if spec.uses_proofs else "Last, ", status_file=f"{workdir}/{STATUS_FILE}"
+        step="2. Last, " if spec.uses_proofs else "Last, ",
+        status_file=f"{workdir}/{STATUS_FILE}",
+        not_shown=_NOT_SHOWN if numbered else "",
     )
     parts.append(verdict + (_WRITE_IN_PLACE if spec.soft else ""))
+    if old_proof:
+        repair = _OLD_PROOF.format(path=old_proof.path, proof_file=PROOF_FILE)
+        parts.append(f"{repair}\n\n{_fenced(old_proof.text.rstrip())}")
+    findings = {_STORED_DIFFERED: stored_mismatch, _NEW_DIFFERED: new_mismatch, _GAPS: gaps}
+    parts += [f"{heading}\n\n{_fenced(text)}" for heading, text in findings.items() if text]
     return "\n\n".join(parts) + "\n"
 
 

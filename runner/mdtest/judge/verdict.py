@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from mdtest.agents.base import as_text
@@ -26,6 +26,8 @@ class Verdict:
     """None for a success."""
     error: str | None = None
     notes: tuple[str, ...] = ()
+    not_shown: dict[str, str] = field(default_factory=dict)
+    """Why the proof does not show a requirement, by its id."""
 
 
 def read_verdict(file: File, mask: Callable[[str], str]) -> Verdict:
@@ -53,7 +55,7 @@ def read_verdict(file: File, mask: Callable[[str], str]) -> Verdict:
     notes += [error] if status == "success" else []
     kept = tuple(shorten(mask(note), 2000) for note in notes if note.strip())
     if status == "success":
-        return Verdict(None, notes=kept)
+        return Verdict(None, notes=kept, not_shown=_not_shown(fields, mask))
     return Verdict("verdict", shorten(mask(error), 8000) or "the agent gave no reason", kept)
 
 
@@ -82,6 +84,13 @@ def outside(changes: Iterable[Change], globs: tuple[str, ...], *, added: bool) -
     """Return the additions, or else the edits and deletions, that no glob matches."""
     allowed = Globs.of(globs)
     return [c for c in changes if (c.kind == "added") == added and not allowed.match(c.path)]
+
+
+def _not_shown(fields: dict[str, object], mask: Callable[[str], str]) -> dict[str, str]:
+    """A requirement with no reason is left out, and so counts as missing."""
+    given = fields.get("notshown") or fields.get("not_shown")
+    pairs = given.items() if isinstance(given, dict) else ()
+    return {id.upper(): mask(why) for id, why in pairs if isinstance(why, str) and why.strip()}
 
 
 def _listed(changes: list[Change]) -> str:

@@ -1,40 +1,64 @@
-"""Running a proof in a sandbox, and saying where it differs."""
+"""Running a proof in a sandbox, and saying what each command did."""
 
 import re
 import shlex
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Literal
 
 from anyio import to_thread
 
 from mdtest.events import Check, Entry
-from mdtest.proofs.format import ProofStep, Section
-from mdtest.proofs.matcher import REGEX_MARK, Matcher, RunawayError, diff, output_lines
-from mdtest.proofs.stored import WORKDIR
+from mdtest.proofs.format import Proof, ProofStep, Section
+from mdtest.proofs.matcher import Matcher, RunawayError, diff
+from mdtest.proofs.notation import Notation
+from mdtest.proofs.placeholder import WORKDIR
+from mdtest.sandbox import assets
 from mdtest.sandbox.protocol import HOME, Sandbox, Step
 from mdtest.text import one_line, shorten
 
 # Stands in for a workdir whose path would need quoting, which the proof's author could not know.
 _PLAIN_WORKDIR = f"{HOME}/.workdir"
 _MISMATCHES_SHOWN = 5
+_BROKEN_PIPE = 141
 _ENDINGS = {
     "left-shell": "this command ended the shell; use a subshell for `exit`, and avoid `set -e`",
     "timeout": "this command was still running at the timeout; start servers with &",
     "flooded": "this command printed more than 1 MiB; filter its output",
+    "runaway": "a (re) or ... line of this command takes too long; simplify it",
 }
+
+
+@dataclass(frozen=True)
+class CommandResult:
+    """What one command of a proof really did."""
+
+    step: ProofStep
+    ending: Literal["exited", "left-shell", "timeout", "flooded", "runaway"]
+    output: bytes
+    code: int | None
+    lines: tuple[str, ...]
+    """The output as the proof would write it, with the patterns that still match. Not masked."""
+    problem: str | None
+    """How it differed from the proof, masked, or None if it did not."""
 
 
 @dataclass(frozen=True)
 class ReplayResult:
     checks: tuple[Check, ...]
+    """One for each section of the proof."""
+    commands: tuple[CommandResult, ...]
+    """Those that ran."""
+    cut_short: bool
+    """Whether some command did not run to its end."""
 
     @property
     def holds(self) -> bool:
         return bool(self.checks) and all(check.status == "passed" for check in self.checks)
 
     def mismatch(self, shown: str) -> str:
-        """Each failed check with its diff. `shown` names the proof's file."""
+        """Return each failed check with its diff. `shown` names the proof's file."""
         failed = [check for check in self.checks if check.status == "failed"]
         parts = [f"{shown}:{c.line}: {c.name}\n{c.diff}" for c in failed[:_MISMATCHES_SHOWN]]
         if len(failed) > _MISMATCHES_SHOWN:
@@ -42,9 +66,23 @@ class ReplayResult:
         return "\n\n".join(parts)
 
 
+def shell_commands(
+    proof: Proof, workdir: str, sections: Sequence[Section] | None = None
+) -> list[str]:
+    """Return what a shell must run for these sections, or for all: set-up, then each step."""
+    steps = proof.steps if sections is None else [s for each in sections for s in each.steps]
+    plain = workdir if re.fullmatch(r"[\w./-]+", workdir) else _PLAIN_WORKDIR
+    set_up = []
+    if proof.source.format > 1:
+        set_up.append(assets.script("pipefail.sh") + assets.script("quiet-jobs.sh"))
+    if plain != workdir and any(WORKDIR in step.command for step in steps):
+        set_up.append(f"ln -sfn {shlex.quote(workdir)} {plain}")
+    return set_up + [step.command.replace(WORKDIR, plain) for step in steps]
+
+
 @dataclass(frozen=True)
 class Replayer:
-    sections: list[Section]
+    proof: Proof
     workdir: str
     mask: Callable[[str], str]
     add: Callable[[Entry], None]
@@ -55,72 +93,73 @@ class Replayer:
         self, sandbox: Sandbox, env: Mapping[str, str], timeout: float, *, to_the_end: bool = True
     ) -> ReplayResult:
         """Run every command in one shell. Without `to_the_end`, stop at the first mismatch."""
-        steps = [step for section in self.sections for step in section.steps]
-        plain = self.workdir if re.fullmatch(r"[\w./-]+", self.workdir) else _PLAIN_WORKDIR
-        commands = [step.command.replace(WORKDIR, plain) for step in steps]
-        if plain != self.workdir and any(WORKDIR in step.command for step in steps):
-            commands[0] = f"ln -sfn {shlex.quote(self.workdir)} {plain}; {commands[0]}"
-        problems: list[str | None] = []
+        steps, commands = self.proof.steps, shell_commands(self.proof, self.workdir)
+        results: list[CommandResult] = []
+        holds = True
         with closing(Matcher()) as matcher:
             async with sandbox.session(commands, env, timeout) as session:
+                # Set-up that ends the session is reported as the first command's ending.
+                ended: Step | None = None
+                for _ in range(len(commands) - len(steps)):
+                    if (ran := ended or await anext(session)).ending != "exited":
+                        ended = ran
                 for step in steps:
-                    if self.between_steps and problems and not any(problems):
+                    if self.between_steps and results and holds:
                         await self.between_steps()
                     self.add(Entry(kind="tool-call", tool="Bash", text=step.command))
-                    ran = await anext(session)
-                    output = ran.output.decode(errors="replace")
-                    output = output.replace(_PLAIN_WORKDIR, self.workdir)
-                    goes_on = ran.ending == "exited"
-                    try:
-                        problem = await to_thread.run_sync(
-                            self._problem, step, ran, output, matcher
-                        )
-                    except RunawayError:
-                        problem = "a (re) line of this command takes too long; simplify it"
-                        goes_on = False
-                    problems.append(problem)
-                    self.add(Entry(kind="tool-result", text=output, is_error=bool(problem)))
-                    if not goes_on or (problem and not to_the_end):
+                    ran = ended or await anext(session)
+                    results.append(await to_thread.run_sync(self._compare, step, ran, matcher))
+                    differs = results[-1].problem is not None
+                    holds &= not differs
+                    output = results[-1].output.decode(errors="replace")
+                    self.add(Entry(kind="tool-result", text=output, is_error=differs))
+                    if results[-1].ending != "exited" or not (holds or to_the_end):
                         break
                 else:
                     await anext(session, None)  # lets the shell end, so that its exit traps run
-        return ReplayResult(tuple(self._checks(problems)))
+        cut_short = sum(result.ending == "exited" for result in results) < len(steps)
+        return ReplayResult(tuple(self._checks(results)), tuple(results), cut_short)
 
-    def _problem(self, step: ProofStep, ran: Step, output: str, matcher: Matcher) -> str | None:
-        actual = output_lines(output)
+    def _compare(self, step: ProofStep, ran: Step, matcher: Matcher) -> CommandResult:
+        format = self.proof.source.format
+        notation = Notation(step, format, self.workdir, self.mask)
+        output = ran.output.replace(_PLAIN_WORKDIR.encode(), self.workdir.encode())
+        # Under pipefail, a writer that was cut off by its reader has not failed.
+        cut_off = ran.code == _BROKEN_PIPE and "|" in step.command.replace("||", "")
+        code = 0 if cut_off and format > 1 else ran.code
+        result = CommandResult(step, ran.ending, output, code, step.output, None)
         if ran.ending != "exited":
-            return "\n".join([*diff([], actual[:10], self.mask), _ENDINGS[ran.ending]])
-        expected = [
-            line.replace(
-                WORKDIR, re.escape(self.workdir) if line.endswith(REGEX_MARK) else self.workdir
-            )
-            for line in step.output
-        ]
-        actual = matcher.align(expected, actual)
-        if actual == expected and ran.code == step.code:
-            return None
-        lines = diff(expected, actual, self.mask)
-        if ran.code != step.code:
-            lines += [f"-[{step.code}]", f"+[{ran.code}]"]
+            start = diff([], notation.first_lines(output, 10), self.mask)
+            return replace(result, problem="\n".join([*start, _ENDINGS[ran.ending]]))
+        try:
+            corrected = notation.correct(output, matcher)
+        except RunawayError:
+            return replace(result, ending="runaway", problem=_ENDINGS["runaway"])
+        if corrected is None and code == step.code:
+            return result
+        lines = step.output if corrected is None else corrected
+        problem = diff(step.output, lines, self.mask)
+        if code != step.code:
+            problem += [f"-[{step.code}]", f"+[{code}]"]
         if ran.out_of_memory:
-            lines.append("a process was killed because it ran out of memory; raise `memory`")
-        return "\n".join(lines)
+            problem.append("a process was killed because it ran out of memory; raise `memory`")
+        return replace(result, lines=lines, problem="\n".join(problem))
 
-    def _checks(self, problems: list[str | None]) -> list[Check]:
+    def _checks(self, results: list[CommandResult]) -> list[Check]:
         checks, first = [], 0
-        for section in self.sections:
-            own = problems[first : first + len(section.steps)]
+        for section in self.proof.sections:
+            own = results[first : first + len(section.steps)]
             first += len(section.steps)
-            name = one_line(self.mask(section.name))
-            failed = [(s, p) for s, p in zip(section.steps, own, strict=False) if p]
-            if failed:
-                step, problem = failed[0]
-                command = shorten(self.mask(step.command), 1000).replace("\n", "\n> ")
-                text = f"$ {command}\n{problem}"
-                checks.append(Check(name=name, status="failed", line=step.line, diff=text))
-            else:
-                done = len(own) == len(section.steps)
-                checks.append(
-                    Check(name=name, status="passed" if done else "skipped", line=section.line)
-                )
+            check = Check(
+                name=one_line(self.mask(section.name)),
+                status="passed" if len(own) == len(section.steps) else "skipped",
+                line=section.line,
+                requirements=section.cites,
+            )
+            if failed := next((result for result in own if result.problem is not None), None):
+                command = shorten(self.mask(failed.step.command), 1000).replace("\n", "\n> ")
+                text = f"$ {command}\n{failed.problem}"
+                update = {"status": "failed", "line": failed.step.line, "diff": text}
+                check = check.model_copy(update=update)
+            checks.append(check)
         return checks

@@ -9,6 +9,7 @@ from mdtest.agents.base import Agent, Fault, Login, Reader
 from mdtest.agents.registry import agents_of
 from mdtest.errors import CredentialsError
 from mdtest.events import Entry
+from mdtest.proofs.recorder import PROGRAMS
 from mdtest.results.journal import Journal
 from mdtest.results.lines import Lines
 from mdtest.results.transcript import Transcript
@@ -72,7 +73,9 @@ class AgentRun:
         files = {"MDTEST_STATUS_FILE": STATUS_FILE, "MDTEST_PROOF_FILE": PROOF_FILE}
         paths = {name: f"{prepared.workdir}/{file}" for name, file in files.items()}
         env = {**needs, **prepared.env, **login, **paths}
-        command = Command(argv, prepared.time_left, env, prompt, clears=tuple(files.values()))
+        command = Command(
+            argv, prepared.time_left, env, prompt, clears=tuple(files.values()), path=[PROGRAMS]
+        )
         streams = {
             "out": Lines(transcript.add, transcript.mask, self._plain, reader.read),
             "err": Lines(transcript.add, transcript.mask, self._plain),

@@ -5,10 +5,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
 
-from anyio import lowlevel
+from anyio import lowlevel, to_thread
 
 from mdtest.events import Phase
-from mdtest.judge.prompt import build_prompt
+from mdtest.judge.prompt import OldProof, build_prompt
 from mdtest.judge.verdict import (
     STATUS_LIMIT,
     added_files,
@@ -18,9 +18,14 @@ from mdtest.judge.verdict import (
     tampering,
 )
 from mdtest.plan.request import request_for
-from mdtest.proofs.format import PROOF_LIMIT, ProofFormatError, parse_proof
+from mdtest.proofs.comparison import compare
+from mdtest.proofs.coverage import coverage, gaps, pinned_date
+from mdtest.proofs.format import PROOF_LIMIT, ProofFormatError, ProofText, parse_proof
+from mdtest.proofs.placeholder import with_placeholder
+from mdtest.proofs.recorder import OLD_PROOF, Recorder
 from mdtest.proofs.replayer import Replayer
-from mdtest.proofs.stored import ProofText, Stored, as_stored, with_placeholder
+from mdtest.proofs.stored import Stored
+from mdtest.proofs.writer import decode_written, stamp
 from mdtest.results.attempt import AttemptLog
 from mdtest.run.agent import AgentRun, Logins
 from mdtest.run.budget import Budget
@@ -29,9 +34,10 @@ from mdtest.run.policy import new_mismatch, stored_mismatch
 from mdtest.sandbox.prepare import PreparedSandbox, Preparer
 from mdtest.sandbox.protocol import File
 from mdtest.sandbox.scripts import OUT_OF_MEMORY
+from mdtest.specs.reading import MAX_BYTES
 from mdtest.specs.spec import Spec
 from mdtest.specs.workdir import PROOF_FILE, STATUS_FILE
-from mdtest.text import decode, one_line, unix_newlines
+from mdtest.text import one_line
 
 _NO_COMMAND = "has no `console` block with a command"
 
@@ -40,12 +46,15 @@ class Attempt:
     def __init__(
         self,
         spec: Spec,
+        stored: Stored,
         log: AttemptLog,
         preparer: Preparer,
         env: Callable[[], Awaitable[Mapping[str, str]]],
     ) -> None:
         self._spec, self._log, self._preparer, self._env = spec, log, preparer, env
         self._workdir, self._mask = preparer.workdir, log.transcript.mask
+        self._stored = stored
+        self._not_shown: Mapping[str, str] = {}
         self._proof: ProofText | None = None
         self._proof_seconds = 0.0
         self.agent: AgentRun | None = None
@@ -59,7 +68,8 @@ class Attempt:
         model = self.agent and self.agent.reader.model
         return one_line(self._mask(model), 100) if model else None
 
-    async def replay(self, stored: Stored) -> ProofRun:
+    async def replay(self) -> ProofRun:
+        stored = self._stored
         if stored.proof is None:
             return ProofRun(self._mask(stored.damage or ""))
         ran = await self._run_proof(stored.proof, self._spec.proof_path, "replay")
@@ -75,7 +85,7 @@ class Attempt:
         if limit is not None and spent >= limit and not budget.is_spent:
             message = f"the spec's max_cost of ${limit:g} is spent; raise it"
             return Judgement(no_verdict("budget", message))
-        prompt = build_prompt(spec, self._workdir, stored_mismatch(history), new_mismatch(history))
+        prompt = self._prompt(history)
         with budget.until_spent() as scope:
             await lowlevel.checkpoint_if_cancelled()
             async with self._prepare("agent") as prepared:
@@ -84,7 +94,8 @@ class Attempt:
                 log.save("prompt.md", prompt)
                 self.agent = agent
                 try:
-                    await agent.run(prepared, prompt, login.variables)
+                    async with self._recorder(prepared):
+                        await agent.run(prepared, prompt, login.variables)
                 finally:
                     budget.add(agent.reader.cost_usd or 0.0)
                 judged = Judgement(await self._read_verdict(agent, prepared))
@@ -102,13 +113,20 @@ class Attempt:
     async def check(self) -> ProofRun:
         assert self._proof
         ran = await self._run_proof(self._proof, "proof.md", "check")
-        return replace(ran, mismatch=f"the proof {_NO_COMMAND}") if ran.is_empty else ran
+        if ran.mismatch:
+            return replace(ran, mismatch=f"the proof {_NO_COMMAND}") if ran.is_empty else ran
+        proof, old = parse_proof(self._proof), self._stored.text
+        if warning := pinned_date(proof):
+            self._log.warn(warning)
+        if old is None or old == self._proof.text:
+            return ran
+        return replace(ran, review=await to_thread.run_sync(compare, old, proof, self._mask))
 
     async def control(self) -> bool:
         """Whether the new proof also holds without the project."""
         assert self._proof
         # Its output is of no interest, and would read like a failure in the transcript.
-        replayer = replace(self._replayer(self._proof), add=lambda entry: None)
+        replayer = Replayer(parse_proof(self._proof), self._workdir, self._mask, lambda entry: None)
         # With no project it may well wait for ever, say for a server.
         seconds = 2 * self._proof_seconds + 5
         request, settings, env = request_for(self._spec), self._spec.settings, await self._env()
@@ -124,13 +142,38 @@ class Attempt:
         async with self._preparer.prepare(request, settings, env, self._log, phase) as prepared:
             yield prepared
 
+    def _prompt(self, history: History) -> str:
+        old = self._stored.text
+        missing = next((each.check.gaps for each in history[::-1] if each.check), None)
+        return build_prompt(
+            self._spec,
+            self._workdir,
+            stored_mismatch(history),
+            new_mismatch(history),
+            OldProof(self._mask(old), OLD_PROOF) if old and old.strip() else None,
+            missing,
+        )
+
+    @asynccontextmanager
+    async def _recorder(self, prepared: PreparedSandbox) -> AsyncIterator[None]:
+        """Offer `mdtest-record` during the block, if the spec uses proofs."""
+        if not self._spec.uses_proofs:
+            yield
+            return
+        recorder = Recorder(prepared.sandbox, self._spec, self._workdir, prepared.env, self._mask)
+        old = self._mask(self._stored.text or "")
+        async with recorder.serving(prepared.time_left, old) as is_installed:
+            if not is_installed:
+                self._log.warn("mdtest-record could not be installed; the image needs coreutils")
+            yield
+
     async def _read_verdict(
         self, agent: AgentRun, prepared: PreparedSandbox
     ) -> AttemptOutcome | None:
         """None for a success."""
         status = await prepared.sandbox.written(STATUS_FILE, STATUS_LIMIT)
         verdict = read_verdict(status, self._mask)
-        self.notes = verdict.notes
+        self.notes, self._not_shown = verdict.notes, verdict.not_shown
         prepared.failed = bool(verdict.failure or agent.timeout())
         # A failure stands however the agent then ended; a success needs it to have ended well.
         outcome = agent.timeout() or (None if verdict.failure == "verdict" else agent.error())
@@ -147,28 +190,33 @@ class Attempt:
             why = {"missing": "", "too-large": " (it is over 512 KiB)"}
             lack = "the agent wrote no usable proof" + why.get(written.kind, " (it is not a file)")
             return Judgement(no_proof=lack)
-        try:
-            text = decode(written.data, controls=True)
-        except ValueError:
-            text = unix_newlines(written.data.decode(errors="replace")).replace("\0", "\ufffd")
-        secrets = self._log.journal.secrets
-        # The placeholder could split a secret, such as postgres://app:… in /app, past masking.
-        if all(secret in self._workdir for secret in secrets.within(text)):
-            text = with_placeholder(text, self._workdir)
-        content, self._proof = as_stored(text, self._spec, self._spec.settings.agent, self.model)
-        self._log.save("proof.md", content)
-        self.proof_content = None if secrets.within(content) else content
+        text = with_placeholder(decode_written(written.data), self._workdir, self._mask)
+        name = self._spec.settings.agent
+        # Adapters may be older than citations.
+        is_adapter = name in self._spec.settings.agents
+        proof = stamp(
+            text, self._spec, name, self.model, self._not_shown, may_cite_nothing=is_adapter
+        )
+        if len(proof.text.encode()) > MAX_BYTES:
+            return Judgement(no_proof="the agent wrote no usable proof (it is too large to store)")
+        self._proof = proof
+        self._log.save("proof.md", proof.text)
+        self.proof_content = None if self._log.journal.secrets.within(proof.text) else proof.text
         return Judgement(proof_has_secret=self.proof_content is None)
 
-    async def _run_proof(self, proof: ProofText, shown: str, phase: Phase) -> ProofRun:
+    async def _run_proof(self, source: ProofText, shown: str, phase: Phase) -> ProofRun:
         """`shown` names the proof's file."""
         began, settings = time.monotonic(), self._spec.settings
         try:
-            replayer = self._replayer(proof)
+            proof = parse_proof(source)
         except ProofFormatError as error:
-            return ProofRun(f"{shown}:{error.line}: {error}")
-        if not replayer.sections:
+            line = one_line(self._mask(source.text.split("\n")[error.line - 1]))
+            return ProofRun(f"{shown}:{error.line}: {error}\n{line}")
+        if not proof.sections:
             return ProofRun(f"{shown}: {_NO_COMMAND}", is_empty=True)
+        for number, cause in proof.warnings[:5]:
+            self._log.warn(f"{shown}:{number}: {cause}")
+        replayer = Replayer(proof, self._workdir, self._mask, self._log.transcript.add)
 
         async def note_tampering() -> None:
             # A proof might patch the project, show it working, and put it back.
@@ -183,13 +231,12 @@ class Attempt:
             ran = await replayer.run(prepared.sandbox, prepared.env, prepared.time_left)
             prepared.failed = not ran.holds
         self._proof_seconds = time.monotonic() - began
+        requirements = coverage(self._spec, proof, ran.checks, self._mask)
         return ProofRun(
             None if ran.holds else ran.mismatch(shown),
             tampering(prepared.changes, settings.edits, "the proof"),
             added_files(prepared.changes, settings.edits + settings.artifacts),
             checks=ran.checks,
+            requirements=requirements,
+            gaps=gaps(requirements) if ran.holds else None,
         )
-
-    def _replayer(self, proof: ProofText) -> Replayer:
-        sections = parse_proof(proof.body, proof.first_line)
-        return Replayer(sections, self._workdir, self._mask, self._log.transcript.add)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from mdtest.events import Check, Reason, Status, Trust
+from mdtest.events import Check, ProofReview, Reason, RequirementResult, Status, Trust
 from mdtest.run.retry import RetryReason
 
 Step = Literal["replay", "judge", "check", "control"]
@@ -40,6 +40,11 @@ class ProofRun:
     """Such as "added a.py"."""
     is_empty: bool = False
     checks: tuple[Check, ...] = ()
+    requirements: tuple[RequirementResult, ...] = ()
+    gaps: str | None = None
+    """A line for each requirement that it neither shows nor gives a reason for, if it holds."""
+    review: ProofReview | None = None
+    """How it differs from the stored proof, if it is a new one that holds."""
 
 
 @dataclass(frozen=True)

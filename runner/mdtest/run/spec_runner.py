@@ -22,6 +22,7 @@ from mdtest.events import (
 from mdtest.plan.request import request_for
 from mdtest.plan.resume import Finished, carry
 from mdtest.plan.tracker import ChecksumStatus, ChecksumTracker
+from mdtest.proofs.coverage import coverage
 from mdtest.proofs.stored import Stored, store_proof
 from mdtest.results.attempt import AttemptLog
 from mdtest.results.journal import Journal
@@ -35,6 +36,7 @@ from mdtest.run.history import (
     AttemptHistory,
     AttemptOutcome,
     History,
+    ProofRun,
     Step,
     failure,
     no_verdict,
@@ -149,7 +151,7 @@ class SpecRunner:
     async def _attempt(self) -> float | None:
         """Make one attempt. Return the seconds until the next, or None if there is none."""
         log = AttemptLog(self._journal, self._slug, len(self._history) + 1)
-        attempt = Attempt(self._spec, log, self._preparer, self._environment)
+        attempt = Attempt(self._spec, self._stored, log, self._preparer, self._environment)
         earlier, now = self._history, AttemptHistory()
         try:
             while not isinstance(step := decide((*earlier, now), self._rules), Decision):
@@ -167,7 +169,7 @@ class SpecRunner:
     async def _take(self, step: Step, attempt: Attempt, history: History) -> AttemptHistory:
         match step:
             case "replay":
-                return replace(history[-1], replay=await attempt.replay(self._stored))
+                return replace(history[-1], replay=await attempt.replay())
             case "judge":
                 spent = sum(each.cost_usd or 0.0 for each in self._attempts)
                 judged = await attempt.judge(history, self._logins, self._budget, spent)
@@ -195,10 +197,10 @@ class SpecRunner:
         decision = decide(self._history, self._rules)
         assert isinstance(decision, Decision)
         self._last = attempt, decision
-        now, outcome, settings = self._history[-1], decision.attempt, self._spec.settings
+        outcome, settings = decision.attempt, self._spec.settings
         reader = attempt.agent.reader if attempt.agent else None
         if reader and reader.fault and reader.fault.halts:
-            self._stop_run("the model API refused the credentials")
+            self._stop_run("the model API refused the account")
         if (
             reader
             and reader.cost_usd is None
@@ -208,8 +210,6 @@ class SpecRunner:
                 f"{settings.agent} reported no cost for some of its work, which `budget` and "
                 "`max_cost` therefore cannot count"
             )
-        proof = now.check if now.check and not now.check.is_empty else now.replay
-        is_vacuous = now.control and not self._rules.image_is_project
         log.close()
         result = AttemptResult(
             number=len(self._history),
@@ -221,7 +221,7 @@ class SpecRunner:
             cost_usd=reader.cost_usd if reader else 0.0,
             tokens=reader.tokens if reader else Tokens(),
             model=attempt.model,
-            checks=proof.checks if proof and not is_vacuous else (),
+            checks=self._last_proof().checks,
             changes=log.changed_files(),
             artifacts=tuple(log.artifacts),
         )
@@ -231,6 +231,13 @@ class SpecRunner:
         wait_ms = None if delay is None else int(delay * 1000)
         self._journal.emit(AttemptEnd(slug=self._slug, attempt=result, retry_in_ms=wait_ms))
         return delay
+
+    def _last_proof(self) -> ProofRun:
+        """The last proof that ran in this attempt. One that needs no project shows nothing."""
+        now = self._history[-1]
+        if now.control and not self._rules.image_is_project:
+            return ProofRun()
+        return now.check if now.check and not now.check.is_empty else now.replay or ProofRun()
 
     async def _result(self) -> SpecResult:
         spec, attempts = self._spec, self._attempts
@@ -244,6 +251,8 @@ class SpecRunner:
             checksum = await self._tracker.confirm(self._checksum, stored_proof=stored)
         replayed = now.replay and self._stored.proof and (not now.check or now.check.is_empty)
         judged = any(each.judged for each in attempts)
+        proof = self._last_proof()
+        requirements = proof.requirements or coverage(spec, None, mask=self._journal.mask)
         result = not_run(spec, self._slug, outcome.status, outcome.reason)
         return result.model_copy(
             update={
@@ -260,6 +269,8 @@ class SpecRunner:
                 "model": next((each.model for each in reversed(attempts) if each.model), None),
                 "changed_files": tuple(change.path for change in attempts[-1].changes),
                 "checks": attempts[-1].checks,
+                "requirements": requirements,
+                "review": proof.review,
                 "proof_file": spec.proof_path if stored or replayed else None,
                 "previous_mismatch": stored_mismatch(self._history) if judged else None,
                 "checksum": checksum,

@@ -77,6 +77,8 @@ class Command:
     """Files in the workdir to get out of the way first."""
     leaves_jobs: bool = False
     """Whether what it starts in the background lives on."""
+    path: Sequence[str] = ()
+    """Folders to add to the end of its PATH."""
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,13 @@ from mdtest.errors import SetupError
 from mdtest.events import Entry
 from mdtest.results.lines import Lines
 from mdtest.results.transcript import Transcript
+from mdtest.sandbox import assets
 from mdtest.sandbox.protocol import Command, Sandbox
 from mdtest.sandbox.shell import BASH
 
 OUT_OF_MEMORY = "a process was killed because the sandbox ran out of memory; raise `memory`"
 _TAIL = 1500
+_READ_RULES = 'IFS= read -r -d "" __mdtest; eval "$__mdtest"\n'
 
 
 async def run_script(
@@ -32,11 +34,11 @@ async def run_script(
         tail = text[max(text.rfind("\n", 0, max(len(text) - _TAIL, 0)), 0) :]
         transcript.add(entry)
 
-    # `set -e` alone would let `a && b` fail unnoticed.
-    script = "set -e\n" + "".join(f"{{ :\n{each}\n}}\n(exit $?)\n" for each in commands)
+    script = _READ_RULES + "".join(f"{{ :\n{each}\n}}\n__mdtest_check\n" for each in commands)
+    rules = assets.script("pipefail.sh") + assets.script("errexit.sh")
     transcript.add(Entry(kind="tool-call", tool=name, text="\n".join(commands)))
     lines = Lines(add, transcript.mask, lambda text: Entry(kind="tool-result", text=text))
-    command = Command((*BASH, script, name), timeout, env, leaves_jobs=True)
+    command = Command((*BASH, script, name), timeout, env, rules, leaves_jobs=True)
     try:
         ended = await sandbox.run(command, lambda stream, data: lines.feed(data))
     finally:

@@ -196,6 +196,7 @@ def _launch_script(command: Command, workdir: str, agent_path: str, marker: str)
             f'PATH=$PATH:{agent_path}; __mdtest=$(type -P -- "$1") && set -- "$__mdtest" "${{@:2}}"'
         )
     lines += [f"export {_quote(f'{name}={value}')}" for name, value in command.env.items()]
+    lines += [f"export PATH=$PATH:{_quote(folder)}" for folder in command.path]
     stdin = f" < <(printf %s {_quote(command.stdin)})" if command.stdin else ""
     lines.append(f'exec "$@"{stdin}')
     start = "start() {\n" + "\n".join(lines) + "\n}\n"

@@ -13,6 +13,7 @@ from mdtest.events import Category
 from mdtest.specs import frontmatter
 from mdtest.specs.project import Project, overlay, with_dockerfiles
 from mdtest.specs.reading import read_text
+from mdtest.specs.requirements import Requirement, requirements_of
 from mdtest.specs.settings import FrontMatter, Settings
 from mdtest.specs.validate import plain_key, unknown_key, validate
 from mdtest.specs.workdir import PROOFS_FOLDER, STATUS_FILE
@@ -56,6 +57,10 @@ class Spec:
     @property
     def uses_proofs(self) -> bool:
         return self.settings.proof != "off" and not self.soft
+
+    @property
+    def requirements(self) -> tuple[Requirement, ...]:
+        return requirements_of(self.text)
 
     @property
     def text_hash(self) -> str:

@@ -1,0 +1,107 @@
+"""`mdtest-record`, and the shell that runs a proof of format 2."""
+
+import pytest
+
+from mdtest.proofs.writer import stamp
+from mdtest.specs.project import load_project
+from mdtest.specs.spec import load_spec
+from support.proofs import block
+from support.script import success, write
+
+RECORD = "@bash mdtest-record"
+# Prints enough to fill a pipe, so that a reader that stops early would break it.
+LISTS = "python3 -c 'for n in range(99999): print(n)'"
+
+
+@pytest.mark.parametrize("agent", ["claude-code", "codex"])
+def test_the_agent_writes_commands_and_the_recorder_fills_in_their_output(project, agent):
+    project.write("odd.txt", b"[1]\n$ x\n```\ncaf\xe9\0\n")
+    project.spec("odd", "- It prints.\n- It refuses.\n- It is pretty.")
+    session = [
+        "$ cat odd.txt; pwd",
+        "$ echo id $RANDOM; echo ${ANTHROPIC_API_KEY-no}${OPENAI_API_KEY-ne}",
+        r"id \d+ (re)",
+        "$ (exit 3) | sort",
+    ]
+    written = write("$PROOF", f"## Works [R1, R2]\n\n{block(*session)}")
+    project.model.script(written, RECORD, success(notShown={"R3": "a matter of taste"}))
+
+    result = project.run("--agent", agent, "--proof", "require").expect(0).result
+
+    assert project.read("specs/__proofs__/odd.md").split("---\n\n")[1].splitlines() == [
+        *("> - R1: It prints.", "> - R2: It refuses.", "> - R3: It is pretty."),
+        *(">   - Not shown: a matter of taste", "", "## Works [R1, R2]", "", "```console"),
+        *(session[0], "[1] (esc)", r"\x24 x (esc)", r"\x60`` (esc)", r"caf\xe9\x00 (esc)"),
+        *("{{WORKDIR}}", session[1], session[2], "none", session[3], "[3]", "```"),
+    ]
+    assert result["trust"] == "proven"
+    shown_to_the_agent = str(project.model.requests()[-1]["body"])
+    assert "Recorded 3 commands" in shown_to_the_agent
+    assert "R3 (no check cites it)" in shown_to_the_agent
+
+
+def test_an_adapter_repairs_a_proof_and_is_told_what_cannot_be_recorded(project):
+    project.write("greeting.txt", "howdy\n")
+    path = project.spec("greets", "It greets.")
+    spec = load_spec(load_project(project.path), path)
+    old = stamp(
+        block("$ cat greeting.txt", "hello"), spec, "mine", None, may_cite_nothing=True
+    ).text
+    project.write(spec.proof_path, old)
+    project.write(
+        "adapter.sh",
+        """exec 2>&1
+        mdtest-record; echo "no file: $?"
+        printf '```sh\\n$ true\\n```\\n' >.test-proof.md; mdtest-record; echo "no block: $?"
+        printf '```console\\n$ sleep 99\\n```\\n' >.test-proof.md
+        mdtest-record --timeout 1; echo "hangs: $?"
+        $(grep -o 'cp [^`]*'); cd /; mdtest-record; echo "repaired: $?"
+        echo '{"status": "success"}' >"$MDTEST_STATUS_FILE"
+        """,
+    )
+    project.settings(
+        'agent = "mine"', "[agents.mine]", 'command = "bash adapter.sh"', "protocol = 1"
+    )
+
+    outcome = project.run().expect(0)
+
+    assert project.read(spec.proof_path) == old.replace("hello", "howdy")
+    (transcript,) = outcome.folder.glob("specs/*/*/transcript.ndjson")
+    for said in ("no file: 1", "never run", "no block: 1", "still running", "hangs: 1", "-hello"):
+        assert said in transcript.read_text()
+    assert "repaired: 0" in transcript.read_text()
+
+
+def test_a_pipeline_fails_with_its_writer_unless_the_reader_cut_that_off(project):
+    holds = [
+        *(f"$ {LISTS} | head -1 && echo went on", "0", "went on"),
+        f"$ {LISTS} | grep -q 1",
+        *("$ yes | head -1", "y", "$ tr '\\0' a </dev/zero | head -c 2", "aa"),
+        *("$ (echo a; exit 3) | head -n 1", "a", "[3]"),
+        *("$ sleep 99 & kill -9 $!; wait $!", "[137]", "$ sleep 99 & kill -9 $!", "$ sleep 0.1"),
+    ]
+    endless = ["key=$(tr '\\0' a </dev/zero | head -c 2)", f"{LISTS} | head -1"]
+    specs = {
+        "holds": (holds, endless),
+        "proof": (["$ false | sort"], []),
+        "format-1": (["$ false | sort"], []),
+        "setup": (["$ true"], ["false | sort"]),
+        "setup-goes-on-checking": (["$ true"], [f"{endless[0]}; false; true"]),
+        "setup-skips-a-part": (["$ true"], [f"{endless[0]} && touch key"]),
+    }
+    for name, (session, setup) in specs.items():
+        spec = load_spec(load_project(project.path), project.spec(name, setup=setup))
+        project.write(spec.proof_path, stamp(block(*session), spec, "none", None).text)
+    old = project.read("specs/__proofs__/format-1.md").replace("format: 2", "format: 1")
+    project.write("specs/__proofs__/format-1.md", old)
+
+    outcome = project.run("--replay-only").expect(1)
+
+    assert {file[6:-3]: result["reason"] for file, result in outcome.results.items()} == {
+        "format-1": None,
+        "holds": None,
+        "proof": "proof",
+        "setup": "setup",
+        "setup-goes-on-checking": "setup",
+        "setup-skips-a-part": "setup",
+    }, outcome.stdout

@@ -1,0 +1,50 @@
+"""Parsing and replaying proofs against output that the test supplies."""
+
+from contextlib import asynccontextmanager
+
+import anyio
+
+from mdtest.proofs.format import ProofText, parse_proof
+from mdtest.proofs.replayer import Replayer
+from mdtest.proofs.writer import rewrite
+from mdtest.sandbox.protocol import Step
+
+WORKDIR = "/work.dir"
+
+
+class Prints:
+    """A sandbox in which a proof's commands give these outputs, steps, or (output, status)."""
+
+    def __init__(self, *steps):
+        self._steps = [step if isinstance(step, Step) else _exited(step) for step in steps]
+
+    @asynccontextmanager
+    async def session(self, commands, env, timeout):
+        async def steps():
+            for step in [_exited("")] * (len(commands) - len(self._steps)) + self._steps:
+                yield step
+
+        yield steps()
+
+
+def _exited(given):
+    output, code = given if isinstance(given, tuple) else (given, 0)
+    return Step("exited", output if isinstance(output, bytes) else output.encode(), code)
+
+
+def block(*session, tag="console"):
+    return "\n".join([f"```{tag}", *session, "```", ""])
+
+
+def parse(text, format=2):
+    return parse_proof(ProofText(text, format=format))
+
+
+def replay(text, *steps, format=2, mask=str):
+    replayer = Replayer(parse(text, format), WORKDIR, mask, lambda entry: None)
+    return anyio.run(replayer.run, Prints(*steps), {}, 1)
+
+
+def record(text, *steps, format=2, mask=str):
+    """The proof's text, corrected to what the steps gave."""
+    return rewrite(parse(text, format), replay(text, *steps, format=format, mask=mask)).text
