@@ -283,3 +283,10 @@ def test_artifacts_are_kept_for_each_attempt_and_stay_inside_their_folder(desk):
     kept = sorted(outcome.folder.glob("specs/*/attempt-*/artifacts/**/*.*"))
     assert [path.read_text() for path in kept] == ["one\n", "two\n"]
     assert list(desk.path.parent.rglob("escaped.png")) == []
+
+
+def test_an_artifact_gets_a_name_that_any_system_can_store(desk):
+    desk.spec("a", fails(runs=("put 12:30/what?.png one",)))
+    outcome = desk.run("--artifacts", "*.png").expect(1)
+    (folder,) = outcome.folder.glob("specs/*/attempt-1/artifacts")
+    assert (folder / "12%3A30/what%3F.png").read_text() == "one\n"

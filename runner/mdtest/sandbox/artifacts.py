@@ -3,6 +3,7 @@
 import re
 from collections.abc import Awaitable, Callable
 from functools import partial
+from urllib.parse import quote
 
 from mdtest.events import Phase
 from mdtest.results.attempt import AttemptLog
@@ -17,6 +18,8 @@ COUNT_LIMIT = 1000
 
 # A leading slash also anchors a glob in the workdir, so /bin/ or /lib/*.so may mean a build's.
 _OUTSIDE = re.compile(r"/(?!(s?bin|lib\w*|usr|etc|opt|proc|sys|dev)/)[\w.-]+/[^/].*")
+# Windows has no such names, so GitHub refuses to upload a run's folder that holds one.
+_UNPORTABLE = re.compile(r'[":<>|*?\r\n]')
 _LIST = """shopt -s globstar nullglob dotglob; IFS=
 for path in $1 $1/**; do [[ -f $path && ! -L $path ]] && printf '%s\\0' "$path"; done; true"""
 
@@ -42,7 +45,7 @@ class Artifacts:
                 f"{len(found):,} files match `artifacts`; only the first {COUNT_LIMIT:,} are kept"
             )
         for path, read in list(found.items())[:COUNT_LIMIT]:
-            name = log.journal.mask(path)
+            name = _UNPORTABLE.sub(lambda found: quote(found[0]), log.journal.mask(path))
             if not _is_usable(name, log):
                 log.warn(f"the artifact {name} was not kept: its path cannot be used")
                 continue
