@@ -19,6 +19,8 @@ from mdtest.sandbox.protocol import Change, Exit, File, Step
 
 _SET_UP = "set -o pipefail\n"
 
+GATEWAY_URL = "http://gateway:1"
+
 
 @dataclass(frozen=True)
 class Turn:
@@ -76,6 +78,7 @@ class RecordingBackend:
         self.most_open = 0
         self.closed = False
         self.base = None
+        self.grants, self.used, self.image_variables, self.refused = [], {}, {}, []
         self._turns = defaultdict(list)
 
     def agent(self, spec, *turns):
@@ -119,6 +122,19 @@ class RecordingBackend:
             sandbox.closed = True
 
 
+class RecordingGateway:
+    url = GATEWAY_URL
+
+    def __init__(self, backend):
+        self._backend, self.image_variables = backend, backend.image_variables
+
+    @asynccontextmanager
+    async def relaying(self, grant, used):
+        self._backend.grants.append(grant)
+        used.update(self._backend.used)
+        yield
+
+
 class RecordingSandbox:
     def __init__(self, backend, request, tree):
         self.backend, self.request, self.closed = backend, request, False
@@ -140,6 +156,8 @@ class RecordingSandbox:
         if "bin/mdtest-record" in command.stdin:
             on_output("out", b"ready\n")
             await anyio.sleep_forever()
+        if "ca-certificates.crt" in command.argv[-1]:
+            return Exit("exited", 0)
         *_, script, name = command.argv
         lines = [s for s in script.splitlines()[1:] if s not in ("{ :", "}", "__mdtest_check")]
         self._record(name, env, "\n".join(lines))
@@ -185,6 +203,14 @@ class RecordingSandbox:
 
     async def service_logs(self):
         return dict.fromkeys(self.request.services, b"ready\n")
+
+    async def gateway(self):
+        assert self.request.gateway
+        assert self.request.needs_tool
+        return RecordingGateway(self.backend)
+
+    async def refused_hosts(self):
+        return self.backend.refused
 
     async def keep_as_base(self):
         self.backend.base, self.closed = self.files, True

@@ -174,7 +174,7 @@ def test_the_login_is_read_only_on_request_and_only_its_access_token_passed(desk
     desk.spec("a", passes(says="I hold access-token"))
     outcome = desk.run("--prefer-session", "--stream").expect(0)
     env = desk.backend.made("agent")[0].env
-    assert env["CLAUDE_CODE_OAUTH_TOKEN"] == "access-token"
+    assert desk.backend.grants[0].keys == {env["CLAUDE_CODE_OAUTH_TOKEN"]: "access-token"}
     assert "ANTHROPIC_API_KEY" not in env
     assert "refresh-token" not in str(env)
     assert b"access-token" not in everything_written(desk, outcome)

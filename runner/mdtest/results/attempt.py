@@ -16,6 +16,7 @@ class AttemptLog:
         self.transcript = Transcript(journal, slug, number)
         self.warnings: list[str] = []
         self.artifacts: dict[str, None] = {}
+        self.refused_hosts: dict[str, None] = {}
         self._changes: dict[str, tuple[ChangedFile, str]] = {}
         self._kept_by: dict[str, Phase] = {}
 

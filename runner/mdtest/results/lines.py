@@ -23,8 +23,13 @@ class Lines:
         mask: Callable[[str], str],
         plain: Callable[[str], Entry],
         parse: Parse | None = None,
+        may_continue: Callable[[str], bool] = lambda text: False,
     ) -> None:
-        """`plain` makes the entries for lines that `parse` does not recognise."""
+        """`plain` makes the entries for lines that `parse` does not recognise.
+
+        Text for which `may_continue` holds waits for the next line, which may end a secret.
+        """
+        self._may_continue, self._held = may_continue, list[str]()
         self._add, self._mask, self._plain, self._parse_json = add, mask, plain, parse
         self._pending = bytearray()
         self._skipping = False
@@ -36,16 +41,21 @@ class Lines:
         whole, newline, rest = data.rpartition(b"\n")
         if newline:
             self._pending += whole
-            self.end()
+            self._flush()
         self._pending += rest
         is_json = self._parse_json and self._pending.startswith(b"{")
         if len(self._pending) > (JSON_LINE_LIMIT if is_json else TEXT_LINE_LIMIT):
             head = self._mask(self._pending[:TEXT_LINE_LIMIT].decode(errors="replace"))[:_KEPT]
             self._pending, self._skipping = bytearray(), True
+            self._text([], wait=False)
             self._add(self._plain(f"{head} [… the rest of a very long line is left out …]"))
 
     def end(self) -> None:
         """Flush the pending output, even half a line."""
+        self._flush()
+        self._text([], wait=False)
+
+    def _flush(self) -> None:
         text = self._pending.decode(errors="replace")
         self._pending = bytearray()
         if self._parse_json is None or not (text.startswith("{") or "\n{" in text):
@@ -57,14 +67,17 @@ class Lines:
             if entries is None:
                 plain.append(line)
                 continue
-            self._text(plain)
+            self._text(plain, wait=False)
             plain = []
             for entry in entries:
                 self._add(entry)
         self._text(plain)
 
-    def _text(self, lines: list[str]) -> None:
-        if (text := "\n".join(lines)) and not text.isspace():
+    def _text(self, lines: list[str], *, wait: bool = True) -> None:
+        text, self._held = "\n".join(filter(None, [*self._held, "\n".join(lines)])), []
+        if wait and len(text) < TEXT_LINE_LIMIT and self._may_continue(text):
+            self._held = [text]
+        elif text and not text.isspace():
             self._add(self._plain(text))
 
     @staticmethod

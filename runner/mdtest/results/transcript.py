@@ -2,11 +2,13 @@
 
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import BinaryIO
 
 from mdtest.events import Entry, Output, Phase, PhaseStart
 from mdtest.files import append, create
 from mdtest.results.journal import Journal
+from mdtest.results.lines import Lines, Parse
 from mdtest.text import one_line, shorten
 
 ENTRY_LIMIT = 64 * 1024
@@ -46,6 +48,15 @@ class Transcript:
             dropped = len(self._tail.popleft().text)
             self._tail_size -= dropped + _ENTRY_OVERHEAD
             self._left_out += dropped
+
+    def lines(
+        self,
+        plain: Callable[[str], Entry],
+        parse: Parse | None = None,
+        add: Callable[[Entry], None] | None = None,
+    ) -> Lines:
+        """For one stream of output, whose entries go to `add` or else into this transcript."""
+        return Lines(add or self.add, self.mask, plain, parse, self._journal.secrets.may_continue)
 
     def note(self, text: str) -> None:
         self.add(Entry(kind="note", text=text))

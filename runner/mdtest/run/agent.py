@@ -9,12 +9,12 @@ from mdtest.agents.base import Agent, Fault, Login, Reader
 from mdtest.agents.registry import agents_of
 from mdtest.errors import CredentialsError
 from mdtest.events import Entry
+from mdtest.gateway.relay import Relay
 from mdtest.proofs.recorder import PROGRAMS
 from mdtest.results.journal import Journal
-from mdtest.results.lines import Lines
 from mdtest.results.transcript import Transcript
 from mdtest.run.config import RunConfig
-from mdtest.run.environment import granted, passed
+from mdtest.run.environment import declared, granted, passed
 from mdtest.run.history import AttemptOutcome, failure, no_verdict
 from mdtest.sandbox.prepare import PreparedSandbox
 from mdtest.sandbox.protocol import Command, Exit, Stream
@@ -45,6 +45,11 @@ class Logins:
             raise login
         return login
 
+    def relay(self, agent: Agent) -> Relay:
+        """For one attempt."""
+        settings = self._config.project.settings
+        return Relay(agent.api, settings, declared(settings, self._config.host))
+
     def _log_in(self, agent: Agent) -> Login:
         config = self._config
         own = granted(config.project.settings, config.host)
@@ -59,15 +64,27 @@ class Logins:
 class AgentRun:
     """One start of the agent that the settings name."""
 
-    def __init__(self, settings: Settings, transcript: Transcript, max_cost: float | None) -> None:
+    def __init__(
+        self, settings: Settings, logins: Logins, transcript: Transcript, max_cost: float | None
+    ) -> None:
+        """Raises CredentialsError."""
         self.agent = agents_of(settings)[settings.agent]
+        self._login, self.relay = logins.of(self.agent), logins.relay(self.agent)
         self.reader: Reader = self.agent.reader(settings.model)
         self._settings, self._transcript, self._max_cost = settings, transcript, max_cost
         self._exit: Exit | None = None
         self._last_text = ""
 
-    async def run(self, prepared: PreparedSandbox, prompt: str, login: Mapping[str, str]) -> None:
+    async def run(self, prepared: PreparedSandbox, prompt: str) -> None:
         """Return once the agent exits, times out, passes `max_cost` or lingers after its result."""
+        try:
+            async with self.relay.open(prepared, self._settings, self._login.variables) as login:
+                await self._run(prepared, prompt, login)
+        finally:
+            self.reader.tokens = self.relay.complete(self.reader.tokens)
+            self.reader.model = self.reader.model or self.relay.model
+
+    async def _run(self, prepared: PreparedSandbox, prompt: str, login: Mapping[str, str]) -> None:
         transcript, reader = self._transcript, self.reader
         argv, needs = self.agent.command(self._settings.model, self._max_cost, login)
         files = {"MDTEST_STATUS_FILE": STATUS_FILE, "MDTEST_PROOF_FILE": PROOF_FILE}
@@ -77,8 +94,8 @@ class AgentRun:
             argv, prepared.time_left, env, prompt, clears=tuple(files.values()), path=[PROGRAMS]
         )
         streams = {
-            "out": Lines(transcript.add, transcript.mask, self._plain, reader.read),
-            "err": Lines(transcript.add, transcript.mask, self._plain),
+            "out": transcript.lines(self._plain, reader.read),
+            "err": transcript.lines(self._plain),
         }
 
         def on_output(stream: Stream, data: bytes) -> None:

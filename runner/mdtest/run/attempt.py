@@ -80,8 +80,8 @@ class Attempt:
     ) -> Judgement:
         """`spent` is what the spec's earlier attempts cost. Raises CredentialsError."""
         spec, log, limit = self._spec, self._log, self._spec.settings.max_cost
-        agent = AgentRun(spec.settings, log.transcript, None if limit is None else limit - spent)
-        login = logins.of(agent.agent)
+        left = None if limit is None else limit - spent
+        agent = AgentRun(spec.settings, logins, log.transcript, left)
         if limit is not None and spent >= limit and not budget.is_spent:
             message = f"the spec's max_cost of ${limit:g} is spent; raise it"
             return Judgement(no_verdict("budget", message))
@@ -95,7 +95,7 @@ class Attempt:
                 self.agent = agent
                 try:
                     async with self._recorder(prepared):
-                        await agent.run(prepared, prompt, login.variables)
+                        await agent.run(prepared, prompt)
                 finally:
                     budget.add(agent.reader.cost_usd or 0.0)
                 judged = Judgement(await self._read_verdict(agent, prepared))

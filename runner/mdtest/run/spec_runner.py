@@ -224,6 +224,8 @@ class SpecRunner:
             checks=self._last_proof().checks,
             changes=log.changed_files(),
             artifacts=tuple(log.artifacts),
+            refused_hosts=tuple(log.refused_hosts),
+            model_requests=attempt.agent.relay.requests if attempt.agent else None,
         )
         self._attempts.append(result)
         self._warnings += [*log.warnings, *outcome.warnings]
@@ -269,6 +271,7 @@ class SpecRunner:
                 "model": next((each.model for each in reversed(attempts) if each.model), None),
                 "changed_files": tuple(change.path for change in attempts[-1].changes),
                 "checks": attempts[-1].checks,
+                "refused_hosts": tuple(dict.fromkeys(h for a in attempts for h in a.refused_hosts)),
                 "requirements": requirements,
                 "review": proof.review,
                 "proof_file": spec.proof_path if stored or replayed else None,

@@ -5,7 +5,7 @@ from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 
 from mdtest.sandbox.keeper import Keeper
-from mdtest.sandbox.protocol import Change, Command, Context, Exit, File, OnOutput, Step
+from mdtest.sandbox.protocol import Change, Command, Context, Exit, File, Gateway, OnOutput, Step
 from mdtest.sandbox.shell import Shell
 from mdtest.sandbox.tasks import blocking
 from mdtest.specs.globs import Globs
@@ -77,6 +77,12 @@ class ContainerSandbox(ABC):
 
     async def read(self, path: str, limit: int) -> File:
         return await self._read("workspace", path, limit)
+
+    async def gateway(self) -> Gateway:
+        raise NotImplementedError
+
+    async def refused_hosts(self) -> list[str]:
+        return []
 
     @abstractmethod
     async def raise_if_lost(self, code: int | None) -> None:

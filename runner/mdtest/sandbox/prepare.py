@@ -1,5 +1,6 @@
 """Sandboxes that are ready for work: `init`, services, `setup` and the app, then `teardown`."""
 
+import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass, field, replace
@@ -113,6 +114,8 @@ class Preparer:
                     await self._tear_down(prepared, settings, log.transcript, log.warn)
                 with suppress(SandboxError):
                     await _keep_logs(await sandbox.service_logs(), log, phase)
+                    refused = map(self._journal.mask, await sandbox.refused_hosts())
+                    log.refused_hosts |= dict.fromkeys(refused)
                 if prepared.app:
                     await _keep_logs({"app": prepared.app.log.whole().encode()}, log, phase)
 
@@ -173,7 +176,15 @@ class Preparer:
         with closing(Transcript(self._journal, "", 0)) as transcript:
             transcript.enter("init")
             async with self._open(request) as sandbox:
-                await run_script(sandbox, transcript, "init", settings.init, env, settings.timeout)
+                try:
+                    await run_script(
+                        sandbox, transcript, "init", settings.init, env, settings.timeout
+                    )
+                except SetupError as error:
+                    if refused := await sandbox.refused_hosts():
+                        hint = f"if it needs them, add to allow_hosts: {json.dumps(refused)}"
+                        raise SetupError(f"{error}\nHosts were refused; {hint}", "init") from None
+                    raise
                 await sandbox.keep_as_base()
 
     @asynccontextmanager

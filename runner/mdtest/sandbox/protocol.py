@@ -7,7 +7,7 @@ cancelled, and first ends what it has started.
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 from mdtest.events import Listener
 from mdtest.specs.globs import Globs
@@ -59,6 +59,10 @@ class Request:
     """`empty` also lacks all that `init` built."""
     services: Mapping[str, Service] = field(default_factory=dict)
     engine_socket: bool = False
+    gateway: bool = False
+    """Whether the agent, if `needs_tool`, may ask for `Sandbox.gateway`."""
+    allow_hosts: tuple[str, ...] | None = None
+    """All that it may reach besides the gateway and its services. None sets no limit."""
     lifetime: float = 3600.0
     """Seconds after which nobody can still need the sandbox."""
     more_follow: bool = False
@@ -117,6 +121,50 @@ class File:
     data: bytes = b""
 
 
+@dataclass(frozen=True)
+class Route:
+    """How the gateway gets out."""
+
+    proxies: dict[str, str]
+    """By scheme, with the exceptions under `no`."""
+    certificates: Sequence[str] = ()
+    """Bundles of authorities to trust, besides those of the gateway's image."""
+    verify: bool = True
+
+
+@dataclass(frozen=True)
+class Grant:
+    """What the gateway relays for one attempt."""
+
+    base_url: str
+    keys: dict[str, str] = field(repr=False)
+    """The real credential for each token."""
+    headers: dict[str, str] = field(repr=False)
+    """Added to every request."""
+    route: Route
+
+
+class Gateway(Protocol):
+    """Relays a sandbox's requests to a model API, from outside the sandbox."""
+
+    @property
+    def url(self) -> str:
+        """As the sandbox reaches it."""
+        ...
+
+    @property
+    def image_variables(self) -> Mapping[str, str]:
+        """Those that the sandbox's image sets, where the back end can tell."""
+        ...
+
+    def relaying(self, grant: Grant, used: dict[str, Any]) -> AbstractAsyncContextManager[None]:
+        """The block in which the grant's tokens are good. If the gateway ends, so does the block.
+
+        However the block ends, `used` then gets `requests`, `model` and each kind of token.
+        """
+        ...
+
+
 class Sandbox(Protocol):
     """One container and its workspace. Commands start in the workdir."""
 
@@ -155,6 +203,14 @@ class Sandbox(Protocol):
 
     async def service_logs(self) -> dict[str, bytes]:
         """The end of each service's output."""
+        ...
+
+    async def gateway(self) -> Gateway:
+        """Only if the request had `gateway` and `needs_tool`."""
+        ...
+
+    async def refused_hosts(self) -> list[str]:
+        """What `allow_hosts` has refused so far, each as the entry that would allow it."""
         ...
 
     async def keep_as_base(self) -> None:

@@ -5,7 +5,6 @@ from typing import Literal
 
 from mdtest.errors import SetupError
 from mdtest.events import Entry
-from mdtest.results.lines import Lines
 from mdtest.results.transcript import Transcript
 from mdtest.sandbox import assets
 from mdtest.sandbox.protocol import Command, Sandbox
@@ -37,7 +36,7 @@ async def run_script(
     script = _READ_RULES + "".join(f"{{ :\n{each}\n}}\n__mdtest_check\n" for each in commands)
     rules = assets.script("pipefail.sh") + assets.script("errexit.sh")
     transcript.add(Entry(kind="tool-call", tool=name, text="\n".join(commands)))
-    lines = Lines(add, transcript.mask, lambda text: Entry(kind="tool-result", text=text))
+    lines = transcript.lines(lambda text: Entry(kind="tool-result", text=text), add=add)
     command = Command((*BASH, script, name), timeout, env, rules, leaves_jobs=True)
     try:
         ended = await sandbox.run(command, lambda stream, data: lines.feed(data))

@@ -11,6 +11,7 @@ from pathlib import Path
 from mdtest.errors import UsageError
 from mdtest.events import Category
 from mdtest.specs import frontmatter
+from mdtest.specs.hosts import allows
 from mdtest.specs.project import Project, overlay, with_dockerfiles
 from mdtest.specs.reading import read_text
 from mdtest.specs.requirements import Requirement, requirements_of
@@ -155,7 +156,7 @@ def load_spec(project: Project, path: str) -> Spec:
 
 
 def _held_to(settings: Settings, matter: FrontMatter) -> tuple[FrontMatter, dict[str, str]]:
-    """A spec may tighten `proof` and `max_cost`, never loosen them."""
+    """A spec may tighten `proof`, `max_cost` and `allow_hosts`, never loosen them."""
     refusals = {}
     if settings.proof == "require" != matter.proof and "proof" in matter.model_fields_set:
         refusals["proof"] = 'the settings say proof = "require", which a spec cannot loosen'
@@ -165,6 +166,14 @@ def _held_to(settings: Settings, matter: FrontMatter) -> tuple[FrontMatter, dict
         )
     if refusals:
         matter = matter.model_copy(update={key: getattr(settings, key) for key in refusals})
+    listed, asked = settings.allow_hosts, matter.allow_hosts
+    if listed is not None and "allow_hosts" in matter.model_fields_set:
+        if wider := [host for host in asked or () if not allows(listed, host)]:
+            refusals["allow_hosts"] = (
+                f"a spec can only narrow allow_hosts; add {', '.join(wider)} in the settings"
+            )
+        held = listed if asked is None else tuple(host for host in asked if host not in wider)
+        matter = matter.model_copy(update={"allow_hosts": held})
     return matter, refusals
 
 

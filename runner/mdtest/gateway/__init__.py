@@ -1,0 +1,1 @@
+"""Giving an agent a token and a gateway in place of its credentials."""
