@@ -76,10 +76,10 @@ def test_back_from_a_timeline_bar_restores_the_controls_and_the_list(record, vis
 
 @pytest.mark.parametrize("width", [375, 800, 1200])
 def test_a_link_puts_both_the_screen_and_the_focus_on_its_spec(record, visit, width):
-    specs = [*every_ending(), *(result(f"s{n}") for n in range(60))]
-    page = visit(record().play(specs), "#spec=specs/s20.md", width=width)
+    specs = [*every_ending(), *(result(f"s{n}") for n in range(150))]
+    page = visit(record().play(specs), "#spec=specs/s90.md", width=width)
     page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")
-    title = spec_named(page, "S20").locator(".row > summary")
+    title = spec_named(page, "S90").locator(".row > summary")
     expect(title).to_be_focused()
     assert is_on_screen(title)
 

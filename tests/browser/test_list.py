@@ -151,8 +151,12 @@ def test_a_run_folder_of_the_first_release_still_shows_its_checks(visit, tmp_pat
     expect(page.locator(".row[open] ~ .body").get_by_role("heading", name="Checks")).to_be_visible()
 
 
-def test_a_thousand_specs_can_be_searched(record, visit):
+def test_a_thousand_specs_can_be_linked_to_and_searched(record, visit):
     specs = [result(f"spec-{n}", "success" if n % 100 else "failure") for n in range(1000)]
-    page = visit(record().play(specs))
+    closing_tag = "</noscript><script>hacked = 1</script>"
+    specs[555] = result("spec-555", notes=[closing_tag])
+    page = visit(record().play(specs), "#spec=specs/spec-555.md", bypass_csp=True)
+    assert page.locator(".notes").inner_text() == closing_tag
     page.locator("#search").fill("try spec-777.")
     assert listed(page) == ["Spec 777"]
+    assert page.evaluate("window.hacked") is None

@@ -4,11 +4,11 @@ import re
 
 
 def listed(page):
-    return page.locator(".spec:not([hidden]) > .row b").all_inner_texts()
+    return page.locator(".spec:not([hidden]) > .row b").all_text_contents()
 
 
 def opened(page):
-    return page.locator(".row[open] b").all_inner_texts()
+    return page.locator(".row[open] b").all_text_contents()
 
 
 def spec_named(page, name):

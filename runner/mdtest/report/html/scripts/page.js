@@ -17,7 +17,8 @@ function follow(link) {
 }
 
 function toggle(spec) {
-  const isOpen = (rowOf(spec).open = !rowOf(spec).open);
+  const isOpen = !rowOf(spec).open;
+  setOpen(spec, isOpen);
   const { path } = spec.dataset;
   if (isOpen || view.spec === path) show({ ...view, spec: isOpen ? path : "", at: "" });
   refreshMarks(spec);
@@ -105,3 +106,4 @@ new ResizeObserver(clearToolbar).observe(toolbar);
 root.classList.add("scripted");
 clearToolbar();
 arrive();
+setTimeout(indexInBackground, 0, [...specs]);

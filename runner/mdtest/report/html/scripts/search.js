@@ -4,8 +4,22 @@ const MAX_MARKS = 300;
 const contents = new Map();
 const markedTerms = new Map();
 
+// A large run's later specs hold their markup as the text of a <noscript>.
+function load(spec) {
+  const deferred = spec.lastElementChild.firstElementChild;
+  if (deferred.matches("noscript")) spec.lastElementChild.innerHTML = deferred.textContent;
+}
+
+// Reads every spec in slices of a few milliseconds, so that the first search finds them ready.
+function indexInBackground(waiting) {
+  const until = performance.now() + 8;
+  while (waiting.length && performance.now() < until) contentOf(waiting.pop());
+  if (waiting.length) setTimeout(indexInBackground, 0, waiting);
+}
+
 function contentOf(spec) {
   if (!contents.has(spec)) {
+    load(spec);
     const text = Array.from(spec.querySelectorAll(".text"), (part) => part.textContent).join("\n");
     contents.set(spec, { text, lower: text.toLowerCase() });
   }

@@ -63,6 +63,11 @@ function show(next) {
   ].join(" ").trim();
 }
 
+function setOpen(spec, isOpen) {
+  if (isOpen) load(spec);
+  rowOf(spec).open = isOpen;
+}
+
 function refreshMarks(spec) {
   const inSight = !spec.hidden && (nearScreen.has(spec) || spec.dataset.path === view.spec);
   highlight(spec, inSight ? termsOf(view) : [], rowOf(spec).open);
@@ -73,7 +78,7 @@ function reveal(next) {
   const spec = specAt.get(next.spec);
   show(spec && !isShown(spec, next) ? { ...next, filter: "", q: "" } : next);
   if (!spec) return;
-  rowOf(spec).open = true;
+  setOpen(spec, true);
   refreshMarks(spec);
   const at = CSS.escape(view.at);
   const part = view.at && spec.querySelector(`[data-at="${at}"], .numbered > [data-n="${at}"]`);
@@ -94,13 +99,13 @@ function record(method) {
 function arrive() {
   const open = history.state?.open;
   if (open) {
-    for (const spec of specs) rowOf(spec).open = open.includes(spec.dataset.path);
+    for (const spec of specs) setOpen(spec, open.includes(spec.dataset.path));
     show(parse(location.hash));
   } else if (location.hash) {
     reveal(parse(location.hash));
     record("replaceState");
   } else {
-    for (const spec of specs) rowOf(spec).open = false;
+    for (const spec of specs) setOpen(spec, false);
     show(parse(""));
   }
 }
