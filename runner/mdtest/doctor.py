@@ -14,11 +14,9 @@ from mdtest.plan.preflight import load_proofs, problems_of
 from mdtest.plan.request import base_request
 from mdtest.plan.suite import load_suite
 from mdtest.results.attempt import AttemptLog
-from mdtest.results.folder import ResultsFolder
-from mdtest.results.journal import Journal
 from mdtest.run.config import RunConfig
-from mdtest.run.environment import granted, sandbox_environment, secrets_of
-from mdtest.sandbox.prepare import Preparer, new_context
+from mdtest.run.environment import granted, sandbox_environment
+from mdtest.run.standalone import Standalone, standalone
 from mdtest.sandbox.protocol import Backend, Command
 from mdtest.sandbox.shell import BASH
 from mdtest.specs.project import Project
@@ -48,21 +46,17 @@ class _Stopwatch:
 async def diagnose(
     project: Project, backend: Backend, show: Listener, prefer_session: bool
 ) -> list[Finding]:
-    config = RunConfig(project=project)
-    folder = ResultsFolder(project.results_dir).run(config.run_id)
-    secrets, stopwatch = secrets_of(project.settings, os.environ), _Stopwatch()
-    journal = Journal(folder, config.seed, secrets, watchers=[show, stopwatch])
-    agent = agents_of(project.settings).get(project.settings.agent)
+    agent, stopwatch = agents_of(project.settings).get(project.settings.agent), _Stopwatch()
 
     async def finding(topic: str, check: Callable[[], Awaitable[str]]) -> Finding:
         began = time.monotonic()
         try:
-            text = journal.mask(await check())
+            text = mask(await check())
             return Finding(
                 topic, text, seconds=time.monotonic() - began if topic == "image" else None
             )
         except MdtestError as error:
-            return Finding(topic, journal.mask(str(error)), error)
+            return Finding(topic, mask(str(error)), error)
 
     checks: dict[str, Callable[[], Awaitable[str]]] = {
         "engine": backend.describe,
@@ -71,8 +65,9 @@ async def diagnose(
     }
     if agent:
         checks["agent"] = lambda: _agent(project, backend, agent)
-    findings, broken = [await finding("settings", lambda: _settings(project, backend))], None
-    async with backend.running(new_context(config.run_id, project, journal.emit)):
+    async with standalone(RunConfig(project=project), backend, show, stopwatch) as sandboxes:
+        mask = sandboxes.journal.mask
+        findings, broken = [await finding("settings", lambda: _settings(project, backend))], None
         for topic, check in checks.items():
             if broken:
                 findings.append(
@@ -83,7 +78,7 @@ async def diagnose(
                 broken = topic if findings[-1].error else None
         if findings[0].error:
             broken = broken or "settings"
-        findings += await _boot(config, backend, journal, stopwatch, broken)
+        findings += await _boot(sandboxes, stopwatch, broken)
     if agent:
         findings.append(
             await finding("credentials", lambda: _credentials(project, agent, prefer_session))
@@ -91,10 +86,9 @@ async def diagnose(
     return findings
 
 
-async def _boot(
-    config: RunConfig, backend: Backend, journal: Journal, stopwatch: _Stopwatch, broken: str | None
-) -> list[Finding]:
+async def _boot(sandboxes: Standalone, stopwatch: _Stopwatch, broken: str | None) -> list[Finding]:
     """Prepare one sandbox as a run would: a finding for each step that the project has."""
+    config, journal = sandboxes.config, sandboxes.journal
     settings, env = config.project.settings, sandbox_environment(config)
     steps = {
         "init": ("init", "; ".join(settings.init)),
@@ -104,11 +98,10 @@ async def _boot(
     }
     error, ended = None, 0.0
     if not broken and any(text for _, text in steps.values()):
-        preparer = Preparer(backend, config.project, journal, (base_request(settings, "init"), env))
         request = replace(base_request(settings, "doctor"), services=settings.services)
         log, quiet = AttemptLog(journal, "doctor", 1), settings.model_copy(update={"artifacts": ()})
         try:
-            async with preparer.prepare(request, quiet, env, log, "replay"):
+            async with sandboxes.preparer.prepare(request, quiet, env, log, "replay"):
                 ended = time.monotonic()
         except MdtestError as failure:
             error, ended = failure, time.monotonic()

@@ -12,6 +12,7 @@ from mdtest.errors import ExitCode, MdtestError
 # Listed here so that --help imports none of them.
 COMMANDS = {
     "run": "Run specs. With no command, this one is meant.",
+    "accept": "Review what changed in proofs, and update them. No model.",
     "init": "Write a settings file and a first spec.",
     "doctor": "Check the engine, image, agent, credentials and settings.",
     "show": "Play back a recorded transcript.",

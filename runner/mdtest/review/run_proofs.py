@@ -1,0 +1,110 @@
+"""`accept --from`: the new proofs in a run's folder, or in a zip of it.
+
+Both may come from a stranger's pull request. Nothing is unpacked, and no name in them is ever a
+path to write to: a proof is looked up by the path that a spec of this project gives it.
+"""
+
+import os
+import re
+import stat
+import zipfile
+import zlib
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from mdtest.errors import UsageError
+from mdtest.report.locate import find_run
+from mdtest.specs.reading import MAX_BYTES, read_text
+from mdtest.specs.workdir import PROOFS_FOLDER
+from mdtest.text import decode, one_line
+
+# The run's folder, which an archive may hold at any depth, and the proof's path in the project.
+_PROOF = re.compile(rf"(|.*?/)proofs/((?:.*/)?{PROOFS_FOLDER}/[^/]+)", re.DOTALL)
+_OUTSIDE = re.compile(r"^/|^\w:|(?:^|/)\.\.(?:/|$)")
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError)
+_ONLY_THE_RUNS = "take only what a run of mdtest wrote"
+
+
+@dataclass(frozen=True)
+class RunProofs:
+    name: str
+    texts: dict[str, str]
+    """Those that were asked for, by their path in the project."""
+    others: list[str]
+
+
+def read_run_proofs(given: str, results_dir: Path, wanted: Collection[str]) -> RunProofs:
+    """`given` is a zip, a run's folder or a run's id. Raises UsageError."""
+    if os.path.isfile(given) and not given.endswith(".ndjson"):
+        try:
+            return _from_zip(given, wanted)
+        except (*_UNREADABLE, ValueError) as error:
+            raise UsageError(
+                f"{given}: cannot be read as a zip ({one_line(str(error))}); download it again, "
+                "or unpack it and name the folder"
+            ) from None
+    folder = Path(given)
+    if not (folder / "proofs").is_dir() or not given:
+        folder = find_run(given, lambda: results_dir).path
+    return _from_folder(folder, wanted)
+
+
+def _from_folder(folder: Path, wanted: Collection[str]) -> RunProofs:
+    texts, others, root = {}, [], folder / "proofs"
+    for parent, folders, files in os.walk(root):
+        for path in (Path(parent), *(Path(parent, name) for name in folders + files)):
+            if path.is_symlink():
+                raise UsageError(f"{path}: is a link; {_ONLY_THE_RUNS}")
+        for file in (Path(parent, name) for name in files):
+            if (name := file.relative_to(root).as_posix()) in wanted:
+                texts[name] = read_text(file, str(file), controls=True)
+            else:
+                others.append(name)
+    return RunProofs(str(folder), texts, sorted(others))
+
+
+def _from_zip(given: str, wanted: Collection[str]) -> RunProofs:
+    with zipfile.ZipFile(given) as archive:
+        entries = _one_run(given, archive.infolist())
+        texts = {p: _text(given, archive, entry) for p, entry in entries.items() if p in wanted}
+    return RunProofs(given, texts, sorted(entries.keys() - texts.keys()))
+
+
+def _one_run(given: str, entries: Iterable[zipfile.ZipInfo]) -> dict[str, zipfile.ZipInfo]:
+    """Return the proofs of the archive's only run, by their path in the project."""
+    runs: dict[str, dict[str, zipfile.ZipInfo]] = {}
+    is_of_a_run = False
+    for entry in entries:
+        name = entry.filename.replace("\\", "/")
+        if _OUTSIDE.search(name):
+            raise UsageError(f"{given}: {one_line(name)} leads out of the zip; {_ONLY_THE_RUNS}")
+        is_of_a_run |= name.rpartition("/")[2] in ("events.ndjson", "report.json")
+        if not name.startswith("__MACOSX/") and (found := _PROOF.fullmatch(name)):
+            if found[2] in runs.setdefault(found[1], {}):
+                raise UsageError(f"{given}: holds {one_line(name)} twice; {_ONLY_THE_RUNS}")
+            runs[found[1]][found[2]] = entry
+    if not (runs or is_of_a_run):
+        raise UsageError(f"{given}: holds no run of mdtest; name the zip of a run's folder")
+    # A zip of the whole results folder has the last run twice, once through this link.
+    roots = [root for root in runs if root.split("/")[-2:] == ["latest", ""]] or list(runs)
+    if len(roots) > 1:
+        raise UsageError(f"{given}: holds the proofs of several runs; unpack it, and name one")
+    return runs[roots[0]] if roots else {}
+
+
+def _text(given: str, archive: zipfile.ZipFile, entry: zipfile.ZipInfo) -> str:
+    shown = f"{given}: {one_line(entry.filename)}"
+    if stat.S_IFMT(entry.external_attr >> 16) not in (0, stat.S_IFREG):
+        raise UsageError(f"{shown} is a link or a special file; {_ONLY_THE_RUNS}")
+    # Python limits how much it unpacks at once for no other method.
+    if entry.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise UsageError(f"{shown} is compressed in an unusual way; unpack it and name the folder")
+    with archive.open(entry) as file:
+        data = file.read(MAX_BYTES + 1)
+    if len(data) > MAX_BYTES:
+        raise UsageError(f"{shown} is larger than 1 MiB, which no proof is; {_ONLY_THE_RUNS}")
+    try:
+        return decode(data, controls=True)
+    except ValueError:
+        raise UsageError(f"{shown} is not text; {_ONLY_THE_RUNS}") from None

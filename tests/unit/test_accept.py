@@ -1,0 +1,366 @@
+"""`mdtest accept`, on the recording sandbox."""
+
+import stat
+import subprocess
+import zipfile
+
+import pytest
+
+import mdtest.review.dialog
+import mdtest.review.terminal
+from support.desk import KEY
+from support.recording import passes
+
+SPEC, PROOF = "specs/a.md", "specs/__proofs__/a.md"
+TEXT = "- It greets the user by name.\n- It says goodbye."
+
+
+def check(heading, *session):
+    return "\n".join([f"## {heading}", "", "```console", *session, "```", "", ""])
+
+
+GREETS = check("Greets [R1]", "$ cat hi.txt", "hello", r"id \d+ (re)")
+LEAVES = check("Leaves [R2]", "$ cat bye.txt", "bye")
+
+
+def stamped(desk, written=f"{GREETS}Some prose.\n\n{LEAVES}", text=TEXT):
+    desk.write("hi.txt", "hello\nid 1\n")
+    desk.write("bye.txt", "bye\n")
+    desk.spec("a", text=text)
+    desk.write(PROOF, written)
+    desk.mdtest("accept", "--yes").expect(0)
+    return desk.read(PROOF)
+
+
+def as_format_1(desk):
+    header, _, body = stamped(desk).partition("> - R1")
+    text = header.replace("format: 2", "format: 1") + body[body.index("## ") :]
+    return desk.write(PROOF, text).read_text()
+
+
+def edit(desk, name, old, new):
+    assert old in desk.read(name)
+    desk.write(name, desk.read(name).replace(old, new))
+
+
+def refused(desk, *args, code=1):
+    """What `accept --yes` says. It must have left the proof alone."""
+    file = desk.path / PROOF
+    before = file.exists() and file.read_bytes()
+    outcome = desk.mdtest("accept", "--yes", *args).expect(code)
+    assert (file.exists() and file.read_bytes()) == before
+    return outcome.output
+
+
+def commit(desk):
+    for args in (["init", "-q"], ["add", "-A"], ["commit", "-qm", "Change"]):
+        subprocess.run(["git", *args], cwd=desk.path, check=True)
+
+
+@pytest.fixture
+def answers(monkeypatch):
+    """What is typed at each question. A function is called then, and returns the answer."""
+    typed = []
+
+    async def read_answer(prompt):
+        answer = typed.pop(0)
+        return answer() if callable(answer) else answer
+
+    monkeypatch.setattr(mdtest.review.terminal, "has_terminal", lambda: True)
+    monkeypatch.setattr(mdtest.review.dialog, "read_answer", read_answer)
+    return typed
+
+
+@pytest.mark.parametrize("make", [stamped, as_format_1])
+def test_only_the_lines_that_differ_are_rewritten_and_no_key_is_needed(desk, monkeypatch, make):
+    monkeypatch.delenv("ANTHROPIC_API_KEY")
+    before = make(desk).replace("\n", "\r\n")
+    desk.write(PROOF, before)
+    desk.write("hi.txt", "howdy\nid 22\n")
+
+    said = desk.mdtest("accept", "--yes").expect(0).stdout
+
+    assert "-hello\n    +howdy" in said
+    assert (desk.path / PROOF).read_bytes() == before.replace("hello", "howdy").encode()
+    assert desk.run().expect(0).result["trust"] == "replayed"
+    assert desk.backend.judged == []
+
+
+def test_with_no_terminal_it_shows_the_change_and_makes_none(desk):
+    before = stamped(desk)
+    (desk.path / "bye.txt").unlink()
+
+    said = desk.mdtest("accept").expect(1).stdout
+
+    assert "R2: It says goodbye." in said
+    assert "R1" not in said
+    assert "the exit status changed from 0 to 1: cat bye.txt" in said
+    assert "Nothing was changed" in said
+    assert desk.read(PROOF) == before
+    assert not (desk.path / ".mdtest").exists()
+
+
+@pytest.mark.parametrize("other", ["r", "s", None])
+def test_each_check_is_settled_alone(desk, answers, other):
+    before = stamped(desk)
+    desk.write("hi.txt", "howdy\nid 1\n")
+    desk.write("bye.txt", "ciao\n")
+    answers += [other, "", "a"]
+
+    said = desk.mdtest("accept").expect(1).stdout
+
+    assert desk.read(PROOF) == before.replace("\nbye\n", "\nciao\n")
+    assert ("`mdtest shell specs/a.md --until Greets`" in said) == (other == "r")
+
+
+def test_every_line_that_would_be_written_is_shown(desk):
+    stamped(desk, check("Both [R1, R2]", "$ cat bye.txt", "bye", "$ cat hi.txt", "hello", "id 1"))
+    desk.write("bye.txt", "".join(f"line {number}\n" for number in range(600)))
+    desk.write("hi.txt", "\x1b[2Jhowdy\nid 1\n")
+
+    said = desk.mdtest("accept").expect(1).stdout
+
+    assert all(f"+line {number}\n" in said for number in range(600))
+    assert "howdy" in said
+    assert "\x1b" not in said
+
+
+def test_a_proof_that_was_edited_during_the_question_is_kept(desk, answers):
+    stamped(desk)
+    desk.write("bye.txt", "ciao\n")
+    answers.append(lambda: desk.write(PROOF, "mine") and "a")
+
+    assert "edited meanwhile" in desk.mdtest("accept").expect(1).stdout
+    assert desk.read(PROOF) == "mine"
+
+
+@pytest.mark.parametrize(
+    ("session", "reason"),
+    [
+        (["$ printenv MDTEST_RUN_ID"], "does not hold on a fresh copy"),
+        (["$ printenv MDTEST_SEED"], "does not hold on a fresh copy"),
+        (["$ hang"], "cut short"),
+        (["$ put hi.txt x"], "changed hi.txt"),
+        (["$ put bye.txt x", "$ cat bye.txt", "$ put bye.txt bye"], "changed bye.txt"),
+        (["$ printenv ANTHROPIC_API_KEY", "$ cat key.txt"], "would contain a credential"),
+        (["$ cat large.txt"], "over 512 KiB"),
+    ],
+)
+def test_what_judging_refuses_is_refused(desk, session, reason):
+    desk.write(PROOF, stamped(desk) + "\n" + check("More", *session))
+    desk.write("key.txt", f"key={KEY}\n")
+    desk.write("large.txt", "x" * 600_000)
+
+    said = refused(desk)
+
+    assert reason in said
+    assert KEY not in said
+
+
+def test_a_correction_that_would_hold_without_the_project_is_refused(desk):
+    stamped(desk)
+    for name in ("hi.txt", "bye.txt"):
+        (desk.path / name).unlink()
+
+    assert "also holds in an empty workspace" in refused(desk)
+
+
+def test_a_correction_that_would_accept_any_output_is_refused(desk):
+    desk.write(PROOF, stamped(desk).replace("\nbye\n", "\nbye\n.* (re)\n"))
+    desk.write("bye.txt", "x\n")
+
+    assert "no longer show\n    R2: It says goodbye." in refused(desk)
+
+
+def test_one_spec_that_cannot_be_replayed_does_not_stop_the_others(desk):
+    before = stamped(desk)
+    desk.spec("0", text=TEXT, setup="false")
+    desk.write("specs/__proofs__/0.md", GREETS)
+    desk.write("bye.txt", "ciao\n")
+
+    assert "`setup` failed" in desk.mdtest("accept", "--yes").expect(1).stdout
+    assert desk.read(PROOF) != before
+
+
+def test_a_reworded_spec_is_shown_and_restamped(desk):
+    stamped(desk)
+    desk.spec("a", text="- It says goodbye!\n- It greets the user by name.")
+
+    assert "+R1: It says goodbye!" in desk.mdtest("accept", "--yes").expect(0).stdout
+
+    assert "## Greets [R2]" in desk.read(PROOF)
+    assert desk.run("--replay-only").expect(0).result["trust"] == "replayed"
+
+
+@pytest.mark.parametrize("make", [stamped, as_format_1])
+def test_git_gives_the_old_text_and_an_added_requirement_is_refused(desk, make):
+    make(desk)
+    commit(desk)
+    edit(desk, SPEC, "goodbye.", "goodbye.\n- Empty names are refused.")
+    commit(desk)
+
+    said = refused(desk)
+    assert "an added requirement needs a check" in said
+    assert "R3: Empty names are refused." in said
+
+    desk.spec("a", text=f"Some background.\n\n{TEXT}")
+    assert "+Some background." in desk.mdtest("accept", "--yes").expect(0).stdout
+
+
+@pytest.mark.parametrize(
+    ("make", "addition"),
+    [(stamped, "\n  - and then exits"), (as_format_1, "\n- Empty names are refused.")],
+)
+def test_where_a_requirement_may_have_been_added_a_person_must_answer(
+    desk, answers, make, addition
+):
+    make(desk)
+    edit(desk, SPEC, "name.", f"name.{addition}")
+
+    assert "without --yes" in refused(desk)
+
+    answers.append("a")
+    assert addition.strip() in desk.mdtest("accept").expect(0).stdout
+
+
+def test_a_stale_proof_is_not_stamped_unless_all_of_it_is_accepted(desk, answers):
+    before = stamped(desk)
+    edit(desk, SPEC, "goodbye.", "goodbye!")
+    desk.write("bye.txt", "ciao\n")
+    answers += ["a", "s"]
+
+    desk.mdtest("accept").expect(1)
+
+    assert desk.read(PROOF) == before
+
+
+def test_a_persons_proof_gets_its_output_and_a_header(desk):
+    proof = stamped(desk, GREETS + check("Leaves [R2]", "$ cat bye.txt"))
+
+    assert "agent: person" in proof
+    assert "$ cat bye.txt\nbye\n" in proof
+    states = [each["state"] for each in desk.run().expect(0).result["requirements"]]
+    assert states == ["shown", "shown"]
+
+
+@pytest.mark.parametrize(
+    ("written", "flags", "reason"),
+    [
+        (check("Both [R1, R2]", "$ echo ok", "ok"), [], "also holds in an empty workspace"),
+        (GREETS, ["--proof", "require"], "R2 (no check cites it)"),
+        ("Just prose.\n", [], "no `console` block"),
+        (f"{GREETS}$ cat bye.txt\n", [], f"{PROOF}:9: this command is outside"),
+        (f"<<<<<<< ours\n{GREETS}", [], "merge conflict"),
+    ],
+)
+def test_a_persons_proof_is_held_to_the_agents_rules(desk, written, flags, reason):
+    stamped(desk)
+    desk.write(PROOF, written)
+
+    assert reason in refused(desk, *flags)
+
+
+def test_with_no_proof_it_says_how_to_get_one(desk):
+    desk.spec("a")
+
+    assert "`mdtest run specs/a.md`" in refused(desk, code=5)
+
+
+def zipped(desk, entries):
+    with zipfile.ZipFile(desk.path.parent / "run.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in entries:
+            archive.writestr(name, content)
+    return archive.filename
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("prefix", [None, "", "mdtest-run/"])
+def test_a_runs_new_proof_is_taken_and_nothing_else(desk, monkeypatch, prefix):
+    monkeypatch.setenv("CI", "true")
+    desk.write("hi.txt", "hello\n")
+    desk.spec("a", passes("$ cat hi.txt", "hello"))
+    source = folder = desk.run().expect(0).folder
+    for name in ("hi.txt", "src/__proofs__/b.md"):
+        desk.write(folder / "proofs" / name, "not a proof of any spec")
+    if prefix is not None:
+        entries = files_in(folder).items()
+        source = zipped(desk, [(f"{prefix}{p.relative_to(folder)}", data) for p, data in entries])
+    before = files_in(desk.path.parent)
+
+    taken = desk.mdtest("accept", "--yes", "--from", source).expect(0)
+
+    assert "+$ cat hi.txt" in taken.stdout
+    assert "src/__proofs__/b.md" in taken.stderr
+    new = {desk.path / PROOF: (folder / "proofs" / PROOF).read_bytes()}
+    assert files_in(desk.path.parent) == before | new
+    assert "1 unchanged" in desk.mdtest("accept", "--from", source).expect(0).stdout
+
+
+def test_a_runs_weaker_proof_needs_a_person_and_runs_only_once_accepted(desk, answers):
+    weaker = stamped(desk).replace(LEAVES.strip(), "").replace("hello", r"h\w+ (re)")
+    source = zipped(desk, [(f"proofs/{PROOF}", weaker)])
+    desk.backend.calls.clear()
+
+    said = refused(desk, "--from", source)
+
+    assert 'the check "Leaves" is dropped' in said
+    assert 'the check "Greets" is looser' in said
+    assert "no check shows this any more: R2" in said
+    assert desk.backend.calls == []
+    answers.append("a")
+    desk.mdtest("accept", "--from", source).expect(0)
+    assert "Leaves" not in desk.read(PROOF)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "reason"),
+    [
+        ("\nbye\n", "\nciao\n", "does not hold on a fresh copy"),
+        ("spec: sha256:", f"spec: sha256:{'0' * 64}\nwas: ", "for another text of the spec"),
+        ("format: 2", "format: 9", "upgrade mdtest"),
+        ("Some prose.", KEY, "would contain a credential"),
+    ],
+)
+def test_a_runs_proof_must_suit_this_checkout(desk, old, new, reason):
+    source = zipped(desk, [(f"proofs/{PROOF}", stamped(desk).replace(old, new))])
+
+    assert reason in refused(desk, "--from", source)
+
+
+def a_link():
+    entry = zipfile.ZipInfo(f"proofs/{PROOF}")
+    entry.external_attr = (stat.S_IFLNK | 0o777) << 16
+    return entry
+
+
+@pytest.mark.parametrize(
+    ("entries", "reason"),
+    [
+        ([("proofs/specs/__proofs__/../../hi.txt", "x")], "leads out of the zip"),
+        ([("proofs\\..\\__proofs__\\a.md", "x")], "leads out of the zip"),
+        ([(f"/proofs/{PROOF}", "x")], "leads out of the zip"),
+        ([(a_link(), "../../hi.txt")], "is a link"),
+        ([(f"proofs/{PROOF}", "x" * 3_000_000)], "larger than 1 MiB"),
+        ([(f"proofs/{PROOF}", b"\0\1\2" * 9)], "is not text"),
+        ([(f"proofs/{PROOF}", "x"), (f"proofs/{PROOF}".replace("/", "\\"), "y")], "twice"),
+        ([(f"{run}/proofs/{PROOF}", run) for run in "ab"], "several runs"),
+        ([("photo.png", "x")], "holds no run"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_zip_that_no_run_made_is_refused(desk, entries, reason):
+    desk.spec("a")
+
+    assert reason in refused(desk, "--from", zipped(desk, entries), code=2)
+
+
+def test_a_damaged_zip_or_a_link_in_a_runs_folder_is_refused(desk):
+    desk.spec("a")
+    desk.write("half.zip", b"PK\3\4")
+    assert "cannot be read as a zip" in refused(desk, "--from", "half.zip", code=2)
+
+    desk.write("run/proofs/x", "").with_name("specs").symlink_to(desk.path / "specs")
+    assert "is a link" in refused(desk, "--from", "run", code=2)
