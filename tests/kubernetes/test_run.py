@@ -107,3 +107,47 @@ def test_a_kept_pod_outlives_its_run_until_it_is_cleaned_away(project, namespace
     project.mdtest("clean").expect(0)
     assert namespace.pods() == []
     wait_until(lambda: not namespace.running(), what="the kept pod's containers to end")
+
+
+def test_an_app_and_composes_services_with_tasks_volumes_users_and_ports(project):
+    serve = "python3 -m http.server 80 --directory /data"
+    services = {
+        "seed": {
+            "entrypoint": ["sh", "-c"],
+            "command": ["id -u >> /data/rows; pwd >> /data/rows"],
+            "user": "1234",
+            "working_dir": "/usr",
+            "volumes": ["data:/data"],
+        },
+        "files": {
+            "entrypoint": [],
+            "command": f"sh -c 'sleep 2; exec {serve}'",
+            "healthcheck": {"test": "true"},
+            "expose": [81, 80],
+            "container_name": "www",
+            "volumes": ["data:/data:ro"],
+            "depends_on": {"seed": {"condition": "service_completed_successfully"}},
+        },
+    }
+
+    def compose():
+        described = {name: {"image": PYTHON_IMAGE, **keys} for name, keys in services.items()}
+        project.write("compose.yaml", json.dumps({"services": described, "volumes": {"data": {}}}))
+
+    compose()
+    project.settings(
+        'setup = "curl -sf www/rows > rows"',
+        'compose = {services = "files"}',
+        'app = {start = "python3 -m http.server 8000", ready = "8000"}',
+    )
+    project.spec(
+        "a", script.proof("$ curl -s localhost:8000/rows", "1234", "/usr"), script.success()
+    )
+
+    assert project.run().expect(0).result["trust"] == "proven"
+
+    services["seed"]["command"] = ["echo no such table; exit 3"]
+    compose()
+    error = project.run().expect(3).result["error"]
+    assert '"seed" exited with status 3' in error
+    assert error.endswith("no such table")

@@ -40,6 +40,7 @@ def mdtest(tmp_path):
         (IMAGE, "image: ./Dockerfile", "specs/a.md:1: a cluster cannot build ./Dockerfile"),
         (IMAGE, "services: {db: {image: ./Dockerfile}}", "a cluster cannot build ./Dockerfile"),
         (IMAGE, "services: {my_db: {image: redis}}", '"my_db" cannot have that host name'),
+        (IMAGE, "services: {db: {image: a, volumes: './specs:/s'}}", "cannot mount ./specs"),
         ("", "", "name it in kubernetes_image"),
     ],
 )

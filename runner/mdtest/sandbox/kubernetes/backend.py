@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING
 import anyio
 
 from mdtest.errors import SandboxError, ServiceError
-from mdtest.sandbox.kubernetes import manifest
+from mdtest.sandbox.kubernetes import manifest, refusals
 from mdtest.sandbox.kubernetes.files import Files
 from mdtest.sandbox.protocol import Context, Request, Sandbox
 from mdtest.sandbox.tasks import Result, abandonable, background
-from mdtest.specs.project import Project, is_dockerfile
+from mdtest.specs.project import Project
 from mdtest.specs.settings import Settings
 
 if TYPE_CHECKING:
@@ -27,7 +27,6 @@ _NO_CLIENT = (
     'sandbox = "kubernetes" needs the Kubernetes client; '
     "in your clone of mdtest, run: pip install '.[kubernetes]'"
 )
-_HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-z0-9])?)*")
 _LACKED_RIGHTS = re.compile(rb"(?i)operation not permitted|permission denied")
 
 
@@ -46,35 +45,7 @@ class KubernetesBackend:
                         await self._sweep.get()
 
     def refusal(self, request: Request, settings: Settings) -> str | None:
-        if find_spec("kubernetes") is None:
-            return _NO_CLIENT
-        if request.engine_socket:
-            return (
-                "a pod gets no Docker socket; run specs with `docker: true` with --sandbox docker"
-            )
-        if request.workspace == "real":
-            return (
-                "soft isolation mounts the real folder, which a pod cannot see; "
-                "use --isolation strict, or --sandbox docker"
-            )
-        images = [request.image, *(service.image for service in request.services.values())]
-        if dockerfile := next(filter(is_dockerfile, images), None):
-            return (
-                f"a cluster cannot build {dockerfile}; build and push the image yourself and "
-                "give its name, or use --sandbox docker"
-            )
-        if not (settings.kubernetes_image or request.image):
-            return (
-                "a cluster cannot build mdtest's own image; build and push it as "
-                "docs/kubernetes.md says and name it in kubernetes_image, or set `image`"
-            )
-        for name in request.services:
-            if not _HOST_NAME.fullmatch(name.lower()):
-                return (
-                    f'the service "{name}" cannot have that host name in a pod; '
-                    "name it with letters, digits and inner hyphens"
-                )
-        return None
+        return refusals.refusal(request, settings) if find_spec("kubernetes") else _NO_CLIENT
 
     async def image_id(self, request: Request) -> str:
         self._admit(request)
@@ -97,6 +68,15 @@ class KubernetesBackend:
         pods = await self._connect()
         from mdtest.sandbox.kubernetes.sandbox import open_sandbox
 
+        for name, service in request.services.items():
+            options = service.options
+            is_checked = service.ready is not None or options.ports or options.completes
+            if options.inherits_checks and not is_checked:
+                message = (
+                    f'the service "{name}" counts as ready at once, since a pod ignores an '
+                    "image's HEALTHCHECK and EXPOSE; give it `healthcheck` or `expose`"
+                )
+                pods.say_once(message, message, "warning")
         async with (
             aclosing(await self._start(pods, request)) as pod,
             open_sandbox(pods, pod, request, self._files) as sandbox,
@@ -137,8 +117,8 @@ class KubernetesBackend:
         self, pods: "Pods", request: Request, error: ServiceError, demoted: frozenset[str]
     ) -> bool:
         """Return whether to try again as a user. Many images start as root only to switch users."""
-        image = request.services[error.service].image
-        if image in demoted or not _LACKED_RIGHTS.search(error.logs[error.service]):
+        image, user = (service := request.services[error.service]).image, service.options.user
+        if user or image in demoted or not _LACKED_RIGHTS.search(error.logs[error.service]):
             return False
         self._demoted.add(image)
         pods.say_once(

@@ -1,5 +1,6 @@
 """The manifest of a sandbox's pod. It never holds a credential: those travel on stdin."""
 
+import hashlib
 import os
 import re
 from collections.abc import Collection, Iterable
@@ -29,6 +30,9 @@ SERVICE_USER = 999
 _POLICIES = {"always": "Always", "ifnotpresent": "IfNotPresent", "never": "Never"}
 # A runner that died before it attached will never close the stdin.
 _AWAIT_RUNNER = f"read -r -t {STARTING_SECONDS} _ || exit\n"
+_AWAIT_PORT = """
+while :; do for port; do : 2>/dev/null </dev/tcp/127.0.0.1/$port && exit; done; sleep 0.1; done
+"""
 _MIB = 1024**2
 
 
@@ -51,6 +55,11 @@ def images_of(request: Request, settings: Settings) -> dict[str, str]:
 
 def service_container(name: str, request: Request) -> str:
     return f"service-{list(request.services).index(name) + 1}-{_plain(name)}".rstrip("-")
+
+
+def port_container(name: str, request: Request) -> str:
+    """Return the name of the container that waits until this service listens."""
+    return service_container(name, request).replace("service", "ports", 1)
 
 
 def _may_borrow_agent(request: Request, settings: Settings) -> bool:
@@ -94,14 +103,21 @@ def sandbox_pod(context: Context, request: Request, session: str, demoted: Colle
             for part, target in folders.items()
         ],
     }
-    services = [
-        _service(service_container(name, request), service, settings, service.image in demoted)
-        for name, service in request.services.items()
-    ]
-    names = [name.lower() for name in request.services]
+    services, names = [], []
+    volumes: dict[str, dict[str, str]] = {"scratch": {}}
+    for name, service in request.services.items():
+        container = service_container(name, request)
+        services.append(_service(container, service, settings, service.image in demoted, volumes))
+        names += [host.lower() for host in (name, *service.options.aliases)]
+        if service.options.ports and not service.options.completes:
+            wait = (*BASH, _AWAIT_PORT, "mdtest", *map(str, service.options.ports))
+            services.append(
+                _container(port_container(name, request), images[KEEPER], settings, user)
+                | {"command": _literal(wait), "resources": _resources(0.5, 64 * _MIB, 32)}
+            )
     spec = {
         "hostAliases": [{"ip": "127.0.0.1", "hostnames": names}] if names else [],
-        "volumes": [{"name": "scratch", "emptyDir": {}}],
+        "volumes": [{"name": name, "emptyDir": kind} for name, kind in volumes.items()],
         "initContainers": services,
         "containers": [keeper, sandbox],
     }
@@ -154,15 +170,38 @@ def _pod(
     }
 
 
-def _service(name: str, service: Service, settings: Settings, demoted: bool) -> dict[str, object]:
-    """A sidecar starts once the one before it is ready, and ends when the sandbox does."""
-    user = {"runAsUser": SERVICE_USER, "runAsGroup": SERVICE_USER, "runAsNonRoot": True}
-    container = _container(name, service.image, settings, user if demoted else {}) | {
-        "restartPolicy": "Always",
-        "args": _literal(service.command_argv or ()),
+def _service(
+    name: str,
+    service: Service,
+    settings: Settings,
+    demoted: bool,
+    volumes: dict[str, dict[str, str]],
+) -> dict[str, object]:
+    """Return an init container, which starts once the one before is ready, and add its volumes."""
+    fallback = f"{SERVICE_USER}:{SERVICE_USER}" if demoted else ""
+    uid, _, gid = (service.options.user or fallback).partition(":")
+    user: dict[str, object] = {"runAsUser": int(uid), "runAsNonRoot": int(uid) != 0} if uid else {}
+    user |= {"runAsGroup": int(gid)} if gid else {}
+    mounts = []
+    for volume in service.volumes:
+        identity = volume.source or f"{name} {volume.target}"
+        key = f"volume-{hashlib.sha256(identity.encode()).hexdigest()[:16]}"
+        volumes[key] = {"medium": "Memory"} if volume.kind == "tmpfs" else {}
+        mounts.append({"name": key, "mountPath": volume.target, "readOnly": volume.read_only})
+    entrypoint, arguments = service.entrypoint_argv, service.command_argv
+    if entrypoint == ():  # to Kubernetes, an empty one means the image's
+        entrypoint, arguments = arguments, None
+    container = _container(name, service.image, settings, user) | {
+        "command": _literal(entrypoint or ()),
+        "args": _literal(arguments or ()),
         "env": _variables(service.env.items()),
+        "workingDir": service.options.working_dir or "",
+        "volumeMounts": mounts,
         "resources": _resources(settings.cpus, settings.memory, 32),
     }
+    if service.options.completes:
+        return container
+    container["restartPolicy"] = "Always"  # a sidecar, which ends when the sandbox does
     if service.ready:
         container["startupProbe"] = {
             "exec": {"command": _literal(service.ready_argv)},

@@ -10,7 +10,6 @@ import anyio
 from mdtest.errors import SandboxError, ServiceError
 from mdtest.events import Progress
 from mdtest.sandbox.channel import Channel
-from mdtest.sandbox.container import READY_SECONDS
 from mdtest.sandbox.kubernetes import manifest
 from mdtest.sandbox.kubernetes.api import Object, RefusedError
 from mdtest.sandbox.kubernetes.logs import service_log
@@ -38,10 +37,14 @@ class Pod:
         self.keep = False
         """Whether closing leaves it in the cluster."""
         spec = description["spec"]
-        containers = [*spec.get("initContainers", ()), *spec["containers"]]
+        first = spec.get("initContainers", ())
+        containers = [*first, *spec["containers"]]
         self._images: dict[str, str] = {each["name"]: each["image"] for each in containers}
         """In the order in which they start."""
         self._services = {manifest.service_container(n, request): n for n in request.services}
+        self._ports = {manifest.port_container(n, request): n for n in request.services}
+        self._tasks = {each["name"] for each in first if "restartPolicy" not in each}
+        """The containers that must exit with status 0 before the next one starts."""
         self._creation: Result[None] | None = None
         self._attached: list[Channel] = []
         self._waiting_since: dict[str, float] = {}
@@ -169,21 +172,32 @@ class Pod:
             return "waiting for a node"
         self._pods.scheduled(self.name)
         statuses = _statuses(pod)
-        waiting = next((c for c in self._images if not _is_up(statuses, c)), "")
+        waiting = next((c for c in self._images if not self._is_done(statuses, c)), "")
         if not waiting:
             return None
         state = statuses.get(waiting, {}).get("state", {})
         doing = f"{waiting}: {'not ready' if 'running' in state else 'pulling or starting'}"
         waited = time.monotonic() - self._waiting_since.setdefault(doing, time.monotonic())
-        limit = min(self._request.lifetime, READY_SECONDS)
-        if "running" in state and waiting in self._services and waited > limit:
-            raise self._service_failed(waiting, f"was not ready after {limit:g} s")
-        if waited > manifest.STARTING_SECONDS:
+        if "running" in state and (name := (self._services | self._ports).get(waiting)):
+            options, limit = self._request.services[name].options, self._request.lifetime
+            limit = limit if options.completes else min(limit, options.ready_seconds)
+            if waited > limit:
+                late = "had not completed" if options.completes else "was not ready"
+                why = " (it listens on none of its ports)" if waiting in self._ports else ""
+                raise _service_failed(name, f"{late} after {limit:g} s{why}")
+        elif waited > manifest.STARTING_SECONDS:
             raise SandboxError(
                 f"the pod did not start within {manifest.STARTING_SECONDS} s ({doing}); "
                 "see why with `kubectl get events`"
             )
         return doing
+
+    def _is_done(self, statuses: dict[str, Object], container: str) -> bool:
+        """Return whether a task has succeeded, or any other container has started."""
+        status = statuses.get(container, {"state": {}})
+        if container in self._tasks:
+            return bool(status["state"].get("terminated", {}).get("exitCode") == 0)
+        return bool(status.get("started") and status["imageID"] and "running" in status["state"])
 
     def _check_container(self, container: str, status: Object) -> None:
         """Raise if the container cannot start."""
@@ -198,11 +212,16 @@ class Pod:
         problem = waiting if is_refused else ended
         if not problem or problem.get("reason") == "ContainerStatusUnknown":
             return
+        if container in self._tasks and problem.get("exitCode") == 0:
+            return
         said = one_line(problem.get("message", ""), 500)
         unstarted = is_refused or problem.get("reason") == "StartError"
         if container in self._services:
-            what = f"could not be started ({said})" if unstarted else "ended before it was ready"
-            raise self._service_failed(container, what)
+            what = "ended before it was ready"
+            if container in self._tasks:
+                what = f"exited with status {problem.get('exitCode')}"
+            what = f"could not be started ({said})" if unstarted else what
+            raise _service_failed(self._services[container], what)
         if unstarted and '"bash"' in said:
             raise SandboxError(
                 f'the image "{image}" has no bash on its PATH; '
@@ -244,18 +263,18 @@ class Pod:
         if status.get("phase") == "Failed" and said:
             return transient(f"failed ({said})")
         statuses = _statuses(pod)
-        for container in (SANDBOX, KEEPER):
-            if ended := statuses.get(container, {}).get("state", {}).get("terminated"):
+        for container in (SANDBOX, KEEPER, *self._ports):
+            ended = statuses.get(container, {}).get("state", {}).get("terminated")
+            if ended and (ended["exitCode"] or container not in self._ports):
                 if ended.get("reason") == "OOMKilled" and container == SANDBOX:
                     return SandboxError("the sandbox ran out of memory; raise `memory`")
                 return transient(f"lost its {container} container (exit {ended['exitCode']})")
         return None
 
-    def _service_failed(self, container: str, what: str) -> ServiceError:
-        name = self._services[container]
-        return ServiceError(
-            f'the service "{name}" {what}; check its image, command, env and ready', {}, name
-        )
+
+def _service_failed(name: str, what: str) -> ServiceError:
+    message = f'the service "{name}" {what}; check its image, command, env and ready'
+    return ServiceError(message, {}, name)
 
 
 async def _keep_open(channel: Channel) -> None:
@@ -268,11 +287,6 @@ def _statuses(pod: Object) -> dict[str, Object]:
     status = pod.get("status", {})
     listed = [*status.get("initContainerStatuses", ()), *status.get("containerStatuses", ())]
     return {each["name"]: each for each in listed}
-
-
-def _is_up(statuses: dict[str, Object], container: str) -> bool:
-    status = statuses.get(container, {})
-    return bool(status.get("started") and status["imageID"] and "running" in status["state"])
 
 
 def _condition(pod: Object, kind: str) -> Object:
