@@ -59,16 +59,17 @@ def test_a_killed_run_had_streamed_told_the_cluster_no_secret_and_leaves_nothing
     project, namespace
 ):
     project.settings('pass_env = "DB_PASSWORD"')
-    lines = ("@bash echo length ${#DB_PASSWORD}", "@say Still working.", "@bash sleep 999")
-    project.spec("slow", *lines, services=IDLE_SERVICE)
+    count = "@bash echo length ${#DB_PASSWORD} keys $(cat /proc/*/environ | grep -ac 'sk-dumm[y]')"
+    project.spec("slow", count, "@say Still working.", "@bash sleep 999", services=IDLE_SERVICE)
     running = project.start_run("--stream", env={"DB_PASSWORD": "correct-horse"})
 
     running.wait_until(lambda: "Still working." in running.output)
     last = project.model.requests()[-1]
-    assert (last["key"], "length 13" in json.dumps(last["body"])) == (project.model.key, True)
+    assert last["key"] == project.model.key
+    assert "length 13 keys 0" in json.dumps(last["body"])
     pod = namespace.only_pod()
     logs = list(namespace.cluster.folder.glob(f"var/log/pods/{namespace.name}_{pod}_*/*/*.log"))
-    assert len(logs) == 3
+    assert len(logs) == 4
     told = "\n".join([*namespace.audit(), json.dumps(namespace.pods())])
     told += "".join(log.read_text() for log in logs)
     assert "/exec?" in told
@@ -77,7 +78,7 @@ def test_a_killed_run_had_streamed_told_the_cluster_no_secret_and_leaves_nothing
         assert secret not in told
 
     project.mdtest("clean").expect(0)
-    assert (namespace.only_pod(), len(namespace.running(pod))) == (pod, 4), (
+    assert (namespace.only_pod(), len(namespace.running(pod))) == (pod, 5), (
         "a live run's pod is spared"
     )
     running.signal(signal.SIGKILL)
@@ -96,7 +97,7 @@ def test_a_kept_pod_outlives_its_run_until_it_is_cleaned_away(project, namespace
 
     pod = namespace.only_pod()
     kept = namespace.running(pod)
-    assert len(kept) == 3
+    assert len(kept) == 4
     assert f"exec -it {pod} -c sandbox" in " ".join(run.output.split())
     project.run("--image", "localhost/absent:1", "--kubernetes-pull-policy", "never").expect(3)
     project.write("other/mdtest.toml", project.read("mdtest.toml"))
@@ -135,13 +136,14 @@ def test_an_app_and_composes_services_with_tasks_volumes_users_and_ports(project
         project.write("compose.yaml", json.dumps({"services": described, "volumes": {"data": {}}}))
 
     compose()
+    project.write("rows", "own\n")
     project.settings(
-        'setup = "curl -sf www/rows > rows"',
+        'setup = "curl -sf www/rows >> rows"',
         'compose = {services = "files"}',
         'app = {start = "python3 -m http.server 8000", ready = "8000"}',
     )
     project.spec(
-        "a", script.proof("$ curl -s localhost:8000/rows", "1234", "/usr"), script.success()
+        "a", script.proof("$ curl -s localhost:8000/rows", "own", "1234", "/usr"), script.success()
     )
 
     assert project.run().expect(0).result["trust"] == "proven"

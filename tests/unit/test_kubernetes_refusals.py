@@ -41,6 +41,7 @@ def mdtest(tmp_path):
         (IMAGE, "services: {db: {image: ./Dockerfile}}", "a cluster cannot build ./Dockerfile"),
         (IMAGE, "services: {my_db: {image: redis}}", '"my_db" cannot have that host name'),
         (IMAGE, "services: {db: {image: a, volumes: './specs:/s'}}", "cannot mount ./specs"),
+        (f"{IMAGE}\nallow_hosts = []", "", "cannot enforce allow_hosts in a pod"),
         ("", "", "name it in kubernetes_image"),
     ],
 )

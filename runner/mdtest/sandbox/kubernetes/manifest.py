@@ -12,7 +12,7 @@ from mdtest.sandbox.shell import BASH
 from mdtest.specs.project import is_dockerfile
 from mdtest.specs.settings import Service, Settings
 
-SANDBOX, KEEPER, PROBE = "sandbox", "keeper", "probe"
+SANDBOX, KEEPER, GATEWAY, PROBE = "sandbox", "keeper", "gateway", "probe"
 VIEW = "own"
 VIEW_FOLDER = f"/scratch/views/{VIEW}"
 """In the keeper. The sandbox sees only the folders work, home and agent in it."""
@@ -34,6 +34,7 @@ _AWAIT_PORT = """
 while :; do for port; do : 2>/dev/null </dev/tcp/127.0.0.1/$port && exit; done; sleep 0.1; done
 """
 _MIB = 1024**2
+_NOBODY = {"runAsUser": 65534, "runAsGroup": 65534, "runAsNonRoot": True}
 
 
 def user_of(context: Context) -> tuple[int, int]:
@@ -103,6 +104,12 @@ def sandbox_pod(context: Context, request: Request, session: str, demoted: Colle
             for part, target in folders.items()
         ],
     }
+    # It shares the pod's network with the sandbox, but no file and no process.
+    gateway = _container(GATEWAY, images[KEEPER], settings, _NOBODY) | {
+        **held,
+        "workingDir": "/",
+        "resources": _resources(1, 512 * _MIB, 32),
+    }
     services, names = [], []
     volumes: dict[str, dict[str, str]] = {"scratch": {}}
     for name, service in request.services.items():
@@ -119,7 +126,7 @@ def sandbox_pod(context: Context, request: Request, session: str, demoted: Colle
         "hostAliases": [{"ip": "127.0.0.1", "hostnames": names}] if names else [],
         "volumes": [{"name": name, "emptyDir": kind} for name, kind in volumes.items()],
         "initContainers": services,
-        "containers": [keeper, sandbox],
+        "containers": [keeper, *[gateway] * (request.gateway and request.needs_tool), sandbox],
     }
     lifetime = request.lifetime + KEPT_SECONDS * context.keep
     return _pod(context, request.label, session, lifetime, spec, kept=context.keep)

@@ -13,7 +13,7 @@ from mdtest.sandbox.channel import Channel
 from mdtest.sandbox.kubernetes import manifest
 from mdtest.sandbox.kubernetes.api import Object, RefusedError
 from mdtest.sandbox.kubernetes.logs import service_log
-from mdtest.sandbox.kubernetes.manifest import KEEPER, PROBE, SANDBOX
+from mdtest.sandbox.kubernetes.manifest import GATEWAY, KEEPER, PROBE, SANDBOX
 from mdtest.sandbox.kubernetes.pods import Pods, back_off
 from mdtest.sandbox.protocol import Request
 from mdtest.sandbox.tasks import Result
@@ -54,7 +54,7 @@ class Pod:
     async def start(self) -> None:
         """Wait until the services are ready, and attach, so that the pod ends with this process."""
         await self._launch()
-        for container in (SANDBOX, KEEPER):
+        for container in filter(self._images.__contains__, (SANDBOX, KEEPER, GATEWAY)):
             self._attached.append(channel := await self.connect(container))
             self._pods.tasks.start(partial(_keep_open, channel))
 
@@ -263,7 +263,7 @@ class Pod:
         if status.get("phase") == "Failed" and said:
             return transient(f"failed ({said})")
         statuses = _statuses(pod)
-        for container in (SANDBOX, KEEPER, *self._ports):
+        for container in (SANDBOX, KEEPER, GATEWAY, *self._ports):
             ended = statuses.get(container, {}).get("state", {}).get("terminated")
             if ended and (ended["exitCode"] or container not in self._ports):
                 if ended.get("reason") == "OOMKilled" and container == SANDBOX:

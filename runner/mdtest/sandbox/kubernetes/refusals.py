@@ -12,6 +12,11 @@ _HOST_NAME = re.compile(r"[a-z0-9]([a-z0-9-]*[a-z0-9])?(\.[a-z0-9]([a-z0-9-]*[a-
 def refusal(request: Request, settings: Settings) -> str | None:
     if request.engine_socket:
         return "a pod gets no Docker socket; run specs with `docker: true` with --sandbox docker"
+    if request.allow_hosts is not None:
+        return (
+            "mdtest cannot enforce allow_hosts in a pod; limit pods with a NetworkPolicy and "
+            "remove the setting, or use --sandbox docker"
+        )
     if request.workspace == "real":
         return (
             "soft isolation mounts the real folder, which a pod cannot see; "

@@ -7,16 +7,23 @@ from functools import partial
 from typing import IO, Any
 
 from mdtest.errors import SandboxError
-from mdtest.sandbox import keeper, shell
+from mdtest.sandbox import gateway, keeper, shell
 from mdtest.sandbox.channel import Channel
 from mdtest.sandbox.container import ContainerSandbox
 from mdtest.sandbox.kubernetes import manifest
 from mdtest.sandbox.kubernetes.files import Files
-from mdtest.sandbox.kubernetes.manifest import KEEPER, LENT_AGENT, SANDBOX, VIEW, VIEW_FOLDER
+from mdtest.sandbox.kubernetes.manifest import (
+    GATEWAY,
+    KEEPER,
+    LENT_AGENT,
+    SANDBOX,
+    VIEW,
+    VIEW_FOLDER,
+)
 from mdtest.sandbox.kubernetes.pod import Pod
 from mdtest.sandbox.kubernetes.pods import Pods
-from mdtest.sandbox.protocol import AGENT_FOLDER, Command, Request, Sandbox, Stream, Tool
-from mdtest.sandbox.tasks import Background
+from mdtest.sandbox.protocol import AGENT_FOLDER, Command, Gateway, Request, Sandbox, Stream, Tool
+from mdtest.sandbox.tasks import Background, Result
 from mdtest.text import one_line
 
 _COPY_SECONDS = 1800
@@ -86,6 +93,8 @@ class KubernetesSandbox(ContainerSandbox):
         self, pods: Pods, pod: Pod, helper: PodKeeper, request: Request, files: Files
     ) -> None:
         self._pod, self._request, self._files = pod, request, files
+        self._tasks = pods.tasks
+        self._gateway: Result[Gateway] | None = None
         project = pods.context.project
         self._images = manifest.images_of(request, project.settings)
         inside = shell.Shell(
@@ -99,6 +108,8 @@ class KubernetesSandbox(ContainerSandbox):
 
     async def populate(self) -> None:
         """Copy the workspace and the agent into the pod."""
+        if self._request.gateway and self._request.needs_tool:
+            self._gateway = self._tasks.start(self._start_gateway)
         owner = manifest.user_of(self._context)
         await self._keeper.call("open", view=VIEW, work="empty", home="empty", owner=owner)
         if self._request.workspace == "private":
@@ -109,6 +120,10 @@ class KubernetesSandbox(ContainerSandbox):
 
     async def service_logs(self) -> dict[str, bytes]:
         return await self._pod.service_logs()
+
+    async def gateway(self) -> Gateway:
+        assert self._gateway
+        return await self._gateway.get()
 
     async def keep_as_base(self) -> None:
         self._pod.keep = False
@@ -127,6 +142,20 @@ class KubernetesSandbox(ContainerSandbox):
         # The cluster may have killed the command along with its pod.
         if code in _KILLED and (loss := await self._pod.loss(0)):
             raise loss
+
+    async def _start_gateway(self) -> Gateway:
+        """It ends with its container, when the pod is closed."""
+        client = gateway.GatewayClient(
+            await self._pod.connect(GATEWAY, gateway.COMMAND), self._tasks
+        )
+
+        async def lost() -> SandboxError:
+            return await self._pod.loss() or client.loss(transient=False)
+
+        try:
+            return gateway.GatewayAccess(client, await client.listen(gateway.LOOPBACK), {}, lost)
+        except SandboxError as error:
+            raise await self._pod.loss(0) or error from None
 
     async def _supply(self, tool: Tool) -> None:
         image, lender = self._images[SANDBOX], self._images[KEEPER]
