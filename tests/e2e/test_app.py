@@ -22,19 +22,26 @@ def with_app(project, *settings):
 def test_the_app_runs_for_the_agent_and_the_proof_and_its_files_are_kept(project):
     with_app(project, 'artifacts = ["/tmp/out/*.txt", "!skip.txt", "none/*.png"]')
     session = (
-        *("$ curl -s localhost:8000/hello.txt", "hello"),
+        "$ curl -s localhost:8000/hello.txt; grep -c visit ~/app.log",
         "$ mkdir -p /tmp/out; echo kept | tee /tmp/out/{a,skip}.txt >/dev/null",
     )
-    project.spec("one", script.proof(*session), script.success())
+    visit = "@bash curl -f localhost:8000/hello.txt?visit"
+    project.spec("one", visit, script.proof(*session), "@bash mdtest-record", script.success())
 
     run = project.run().expect(0)
 
     attempt = run.folder / "specs" / run.result["slug"] / "attempt-1"
     assert (run.result["trust"], run.result["warnings"]) == ("proven", [])
+    assert "\nhello\n0\n[1]\n" in project.read("specs/__proofs__/one.md")  # it saw no visit
     assert re.search(r"(?s)^starting\n.*GET /hello.txt", (attempt / "services/app.log").read_text())
     assert [path.name for path in (attempt / "artifacts/tmp/out").iterdir()] == ["a.txt"]
     assert run.output.count('"none/*.png" matched no file') == 1
     assert project.leftovers() == []
+
+    (project.path / "hello.txt").unlink()
+    (check,) = project.run("--replay-only").expect(1).result["checks"]
+    assert '"GET /hello.txt HTTP/1.1" 404' in check["log"]
+    assert "starting" not in check["log"]
 
 
 def test_an_app_that_is_not_ready_fails_its_spec_with_the_log_and_no_agent(project):

@@ -7,12 +7,12 @@ there is one definition of the format, and the image needs no Python.
 import re
 import shlex
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext, suppress
 from dataclasses import dataclass
 
 import anyio
 
-from mdtest.errors import SandboxError
+from mdtest.errors import SandboxError, SetupError
 from mdtest.proofs.coverage import coverage, gaps, pinned_date
 from mdtest.proofs.format import PROOF_LIMIT, ProofFormatError, ProofText, parse_proof
 from mdtest.proofs.replayer import Replayer, ReplayResult
@@ -63,6 +63,8 @@ class Recorder:
     env: Mapping[str, str]
     """That of a replay, so without the agent's credentials."""
     mask: Callable[[str], str]
+    fresh: Callable[[], AbstractAsyncContextManager[Sandbox]] | None = None
+    """Opens the sandbox to record in, where what the agent did to its own cannot be undone."""
 
     @asynccontextmanager
     async def serving(self, timeout: float, old_proof: str | None = None) -> AsyncIterator[bool]:
@@ -113,7 +115,11 @@ class Recorder:
         if not proof.sections:
             return Recording(f'{PROOF_FILE} has no `console` block with a "$ " command')
         replayer = Replayer(proof, self.workdir, self.mask, add=lambda entry: None)
-        replayed = await replayer.run(self.sandbox, self.env, timeout)
+        try:
+            async with self.fresh() if self.fresh else nullcontext(self.sandbox) as sandbox:
+                replayed = await replayer.run(sandbox, self.env, timeout)
+        except (SandboxError, SetupError) as error:
+            return Recording(f"nothing was recorded; try again: {self.mask(str(error))}")
         text = rewrite(proof, replayed).text.rstrip("\n") + "\n"
         if len(text.encode()) > PROOF_LIMIT:
             return Recording("nothing was recorded: the output is over 512 KiB; filter it")

@@ -10,6 +10,7 @@ from typing import Literal
 from anyio import to_thread
 
 from mdtest.events import Check, Entry
+from mdtest.proofs.evidence import Evidence
 from mdtest.proofs.format import Proof, ProofStep, Section
 from mdtest.proofs.matcher import Matcher, RunawayError, diff
 from mdtest.proofs.notation import Notation
@@ -88,6 +89,7 @@ class Replayer:
     add: Callable[[Entry], None]
     """Takes each command and its output, for the transcript."""
     between_steps: Callable[[], Awaitable[None]] | None = None
+    evidence: Evidence | None = None
 
     async def run(
         self, sandbox: Sandbox, env: Mapping[str, str], timeout: float, *, to_the_end: bool = True
@@ -113,12 +115,17 @@ class Replayer:
                     holds &= not differs
                     output = results[-1].output.decode(errors="replace")
                     self.add(Entry(kind="tool-result", text=output, is_error=differs))
-                    if results[-1].ending != "exited" or not (holds or to_the_end):
+                    stops = results[-1].ending != "exited" or not (holds or to_the_end)
+                    if self.evidence:
+                        await self.evidence.after_step(len(results) - 1, differs, stops)
+                    if stops:
                         break
                 else:
                     await anext(session, None)  # lets the shell end, so that its exit traps run
         cut_short = sum(result.ending == "exited" for result in results) < len(steps)
-        return ReplayResult(tuple(self._checks(results)), tuple(results), cut_short)
+        checks = tuple(self._checks(results))
+        checks = self.evidence.added_to(checks) if self.evidence else checks
+        return ReplayResult(checks, tuple(results), cut_short)
 
     def _compare(self, step: ProofStep, ran: Step, matcher: Matcher) -> CommandResult:
         format = self.proof.source.format

@@ -13,6 +13,7 @@ from typing import IO, BinaryIO
 
 from mdtest.events import Happening, Listener, Notice, Output, Progress, Summary, now
 from mdtest.files import append, create, write_file
+from mdtest.results.build_clock import BuildClock
 from mdtest.results.folder import RunFolder
 from mdtest.secrets import Secrets
 
@@ -39,6 +40,7 @@ class Journal:
         self._unwritten = b""
         self._ended = False
         self._said: set[str] = set()
+        self.build_clock = BuildClock()
         self.has_error = False
         """Whether something went wrong beyond any one spec."""
         self.is_writing = False
@@ -62,6 +64,7 @@ class Journal:
     def emit(self, happening: Happening) -> None:
         """What comes after the summary is only shown, so that the log's reports are final."""
         if isinstance(happening, Progress):
+            self.build_clock.note(happening)
             happening = replace(happening, text=self.mask(happening.text))
         elif isinstance(happening, Notice):
             if happening.message in self._said:

@@ -25,6 +25,7 @@ class Transcript:
         self.mask = journal.mask
         self._began = time.monotonic()
         self._phase: Phase = "sandbox"
+        self._waited, self._built_before = 0.0, journal.build_clock.seconds
         self._file: BinaryIO | None = None
         self._size = self._tail_size = self._left_out = 0
         self._tail: deque[Entry] = deque()
@@ -33,7 +34,14 @@ class Transcript:
     def elapsed_ms(self) -> int:
         return int((time.monotonic() - self._began) * 1000)
 
+    @property
+    def image_seconds(self) -> float:
+        """How long images were being built while the attempt waited for a sandbox."""
+        meanwhile = self._journal.build_clock.seconds - self._built_before
+        return self._waited + (meanwhile if self._phase == "sandbox" else 0)
+
     def enter(self, phase: Phase) -> None:
+        self._waited, self._built_before = self.image_seconds, self._journal.build_clock.seconds
         self._flush_tail()
         self._phase = phase
         self._journal.emit(PhaseStart(slug=self._slug, attempt=self._attempt, phase=phase))

@@ -20,6 +20,7 @@ from mdtest.judge.verdict import (
 from mdtest.plan.request import request_for
 from mdtest.proofs.comparison import compare
 from mdtest.proofs.coverage import coverage, gaps, pinned_date
+from mdtest.proofs.evidence import Evidence
 from mdtest.proofs.format import PROOF_LIMIT, ProofFormatError, ProofText, parse_proof
 from mdtest.proofs.placeholder import with_placeholder
 from mdtest.proofs.recorder import OLD_PROOF, Recorder
@@ -27,12 +28,13 @@ from mdtest.proofs.replayer import Replayer
 from mdtest.proofs.stored import Stored
 from mdtest.proofs.writer import decode_written, stamp
 from mdtest.results.attempt import AttemptLog
+from mdtest.results.journal import Journal
 from mdtest.run.agent import AgentRun, Logins
 from mdtest.run.budget import Budget
 from mdtest.run.history import AttemptOutcome, History, Judgement, ProofRun, failure, no_verdict
 from mdtest.run.policy import new_mismatch, stored_mismatch
 from mdtest.sandbox.prepare import PreparedSandbox, Preparer
-from mdtest.sandbox.protocol import File
+from mdtest.sandbox.protocol import File, Sandbox
 from mdtest.sandbox.scripts import OUT_OF_MEMORY
 from mdtest.specs.reading import MAX_BYTES
 from mdtest.specs.spec import Spec
@@ -161,11 +163,22 @@ class Attempt:
             yield
             return
         recorder = Recorder(prepared.sandbox, self._spec, self._workdir, prepared.env, self._mask)
+        if self._spec.records_apart:
+            recorder = replace(recorder, fresh=self._sandbox_for_recording)
         old = self._mask(self._stored.text or "")
         async with recorder.serving(prepared.time_left, old) as is_installed:
             if not is_installed:
                 self._log.warn("mdtest-record could not be installed; the image needs coreutils")
             yield
+
+    @asynccontextmanager
+    async def _sandbox_for_recording(self) -> AsyncIterator[Sandbox]:
+        """Nothing of it is shown or kept: the proof's check will show the same."""
+        journal, request = self._log.journal, request_for(self._spec)
+        log = AttemptLog(Journal(journal.folder, "", journal.secrets), "recording", 1)
+        settings, env = self._spec.settings.model_copy(update={"artifacts": ()}), await self._env()
+        async with self._preparer.prepare(request, settings, env, log, "check") as prepared:
+            yield prepared.sandbox
 
     async def _read_verdict(
         self, agent: AgentRun, prepared: PreparedSandbox
@@ -228,6 +241,7 @@ class Attempt:
             replayer = replace(replayer, between_steps=note_tampering)
         async with self._prepare(phase) as prepared:
             self._log.transcript.enter(phase)
+            replayer = replace(replayer, evidence=Evidence(proof, prepared, self._log, phase))
             ran = await replayer.run(prepared.sandbox, prepared.env, prepared.time_left)
             prepared.failed = not ran.holds
         self._proof_seconds = time.monotonic() - began

@@ -100,6 +100,7 @@ class SpecRunner:
         self._history: History = ()
         self._attempts: list[AttemptResult] = []
         self._warnings: list[str] = []
+        self._image_seconds = 0.0
         self._last: tuple[Attempt, Decision] | None = None
         self._checksum: ChecksumStatus | None = None
 
@@ -111,16 +112,20 @@ class SpecRunner:
     async def run(self, finished: Finished | None = None) -> SpecResult:
         """Emit the result and return it. `finished` is its result in a run that is resumed."""
         began, result = time.monotonic(), None
+        built_before = self._journal.build_clock.seconds
         with self._scope:
             if finished and (carried := await self._carry(finished)):
                 return carried
             start = not_run(self._spec, self._slug, "planned")
             self._journal.emit(FileStart.model_validate(dict(start)))
-            if not (result := await self._skipped()):
+            result = await self._skipped()
+            self._image_seconds = self._journal.build_clock.seconds - built_before
+            if not result:
                 while (delay := await self._attempt()) is not None:
                     await sleep(delay)
         result = result or await self._result()
-        result = result.model_copy(update={"duration_ms": int((time.monotonic() - began) * 1000)})
+        seconds = time.monotonic() - began - self._image_seconds
+        result = result.model_copy(update={"duration_ms": int(seconds * 1000)})
         if self._checksum:
             self._tracker.note(self._checksum, result, self._journal)
         self._journal.emit(FileEnd.of(result))
@@ -211,12 +216,13 @@ class SpecRunner:
                 "`max_cost` therefore cannot count"
             )
         log.close()
+        self._image_seconds += (waited := log.transcript.image_seconds)
         result = AttemptResult(
             number=len(self._history),
             status=outcome.status,
             reason=outcome.reason,
             error=self._shown(outcome.error),
-            duration_ms=log.transcript.elapsed_ms,
+            duration_ms=log.transcript.elapsed_ms - int(waited * 1000),
             judged=reader is not None,
             cost_usd=reader.cost_usd if reader else 0.0,
             tokens=reader.tokens if reader else Tokens(),

@@ -9,7 +9,6 @@ import anyio
 
 from mdtest.errors import SandboxError, SetupError
 from mdtest.events import Entry
-from mdtest.results.lines import Lines
 from mdtest.results.transcript import Transcript
 from mdtest.sandbox import assets
 from mdtest.sandbox.container import LOG_BYTES
@@ -132,7 +131,7 @@ class RunningApp:
         return "answers", host, port, path, url.netloc.rpartition("@")[2]
 
     async def _serve(self) -> None:
-        lines = Lines(self.log.add, self._transcript.mask, lambda t: Entry(kind="text", text=t))
+        lines = self._transcript.lines(lambda text: Entry(kind="text", text=text), add=self.log.add)
         command = Command(call("serve", LOG_FILE), _FOR_EVER, self._env, stdin=self._app.start)
         try:
             self._ended = await self._sandbox.run(command, lambda stream, data: lines.feed(data))

@@ -15,6 +15,7 @@ from mdtest.results.journal import Journal
 from mdtest.results.transcript import Transcript
 from mdtest.sandbox.app import RunningApp
 from mdtest.sandbox.artifacts import Artifacts
+from mdtest.sandbox.browser import install_browser, keep_screenshot
 from mdtest.sandbox.protocol import Backend, Change, Context, Request, Sandbox
 from mdtest.sandbox.scripts import run_script
 from mdtest.sandbox.workdir_lock import workdir_lock
@@ -38,6 +39,7 @@ class PreparedSandbox:
     failed: bool = False
     """Set by the work. If the sandbox is lost afterwards, that failure stands and is no error."""
     app: RunningApp | None = None
+    has_browser: bool = False
 
     @property
     def time_left(self) -> float:
@@ -92,6 +94,9 @@ class Preparer:
                 sandbox, self.workdir, env, current_time() + settings.timeout
             )
             try:
+                if request.browser:
+                    await install_browser(sandbox)
+                    prepared.has_browser = True
                 await self._set_up(prepared, settings, log, phase, app)
                 await sandbox.snapshot()
                 yield prepared
@@ -100,6 +105,8 @@ class Preparer:
                 for change in prepared.changes:
                     file = ChangedFile(path=self._journal.mask(change.path), kind=change.kind)
                     log.add_change(file, change.diff)
+                if request.browser and prepared.failed and phase == "agent":
+                    await keep_screenshot(sandbox, log, phase)
                 if prepared.app and prepared.app.ending:
                     log.warn(f"the app {prepared.app.ending} while it was being tested")
                 if settings.artifacts:
@@ -135,6 +142,8 @@ class Preparer:
             self._open_with_logs(request, log, "empty-check") as sandbox,
             AsyncExitStack() as stack,
         ):
+            if request.browser:
+                await install_browser(sandbox)
             if settings.setup:
                 with suppress(SetupError):
                     await run_script(sandbox, log.transcript, "setup", settings.setup, env, seconds)

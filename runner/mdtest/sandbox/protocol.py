@@ -18,6 +18,8 @@ from mdtest.specs.tree import Tree
 HOME = "/mdtest-sandbox/home"
 AGENT_FOLDER = "/mdtest-sandbox/agent"
 """Where mdtest's own copy of an agent lies, with the program in bin/."""
+TOOLS_FOLDER = f"{HOME}/.mdtest/tools"
+"""It ends every command's PATH, unless the command's variables replace that."""
 
 Stream = Literal["out", "err"]
 OnOutput = Callable[[Stream, bytes], None]
@@ -59,6 +61,8 @@ class Request:
     """`empty` also lacks all that `init` built."""
     services: Mapping[str, Service] = field(default_factory=dict)
     engine_socket: bool = False
+    browser: bool = False
+    """Whether mdtest's own image must have a browser."""
     gateway: bool = False
     """Whether the agent, if `needs_tool`, may ask for `Sandbox.gateway`."""
     allow_hosts: tuple[str, ...] | None = None

@@ -10,7 +10,15 @@ import anyio
 from mdtest.errors import SandboxError
 from mdtest.sandbox import assets
 from mdtest.sandbox.channel import Channel
-from mdtest.sandbox.protocol import AGENT_FOLDER, Command, Exit, OnOutput, Step, Stream
+from mdtest.sandbox.protocol import (
+    AGENT_FOLDER,
+    TOOLS_FOLDER,
+    Command,
+    Exit,
+    OnOutput,
+    Step,
+    Stream,
+)
 
 BASH = ("bash", "--noprofile", "--norc", "-c")
 # It prints nothing before it has read its script, so no output can race the connection's start.
@@ -195,6 +203,7 @@ def _launch_script(command: Command, workdir: str, agent_path: str, marker: str)
         lines.append(
             f'PATH=$PATH:{agent_path}; __mdtest=$(type -P -- "$1") && set -- "$__mdtest" "${{@:2}}"'
         )
+    lines.append(f"PATH=$PATH:{TOOLS_FOLDER}")
     lines += [f"export {_quote(f'{name}={value}')}" for name, value in command.env.items()]
     lines += [f"export PATH=$PATH:{_quote(folder)}" for folder in command.path]
     stdin = f" < <(printf %s {_quote(command.stdin)})" if command.stdin else ""

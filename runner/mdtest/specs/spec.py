@@ -64,6 +64,13 @@ class Spec:
         return requirements_of(self.text)
 
     @property
+    def records_apart(self) -> bool:
+        """Whether `mdtest-record` needs a fresh sandbox, since the agent's keeps state."""
+        settings = self.settings
+        # On the host's network a second app could not have the port.
+        return bool(settings.app or settings.services) and settings.network != "host"
+
+    @property
     def text_hash(self) -> str:
         """Blind to encoding, line ends, trailing spaces and front matter."""
         # Sorting a run of combining marks takes quadratic time, so very long ones are broken up.

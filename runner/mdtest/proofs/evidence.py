@@ -1,0 +1,54 @@
+"""What is kept of each check beside its output: a screenshot, and what the app logged."""
+
+from contextlib import suppress
+
+import anyio
+
+from mdtest.errors import SandboxError
+from mdtest.events import Check, Phase
+from mdtest.proofs.format import Proof
+from mdtest.results.attempt import AttemptLog
+from mdtest.sandbox.browser import keep_screenshot
+from mdtest.sandbox.prepare import PreparedSandbox
+
+# The app's log comes over another connection than the command's output, and may be behind it.
+_LOG_DELAY = 0.2
+
+
+class Evidence:
+    """Follows one replay of a proof."""
+
+    def __init__(
+        self, proof: Proof, prepared: PreparedSandbox, log: AttemptLog, phase: Phase
+    ) -> None:
+        self._prepared, self._log, self._phase = prepared, log, phase
+        self._steps = [
+            (number, step is section.steps[-1])
+            for number, section in enumerate(proof.sections)
+            for step in section.steps
+        ]
+        self._uses_browser = prepared.has_browser and any(
+            "browser" in step.command for step in proof.steps
+        )
+        self._position = prepared.app.log.position if prepared.app else 0
+        self._failed: set[int] = set()
+        self._found: list[dict[str, str | None]] = [{} for _ in proof.sections]
+
+    async def after_step(self, index: int, differed: bool, is_final: bool) -> None:
+        """A check's screenshot is taken at its first mismatch, or else at its end."""
+        number, is_last = self._steps[index]
+        found, app = self._found[number], self._prepared.app
+        self._failed |= {number} if differed else set()
+        if self._uses_browser and "screenshot" not in found and (differed or is_last):
+            name = f"{self._phase}-{number + 1}"
+            with suppress(SandboxError):  # a mismatch stands, and the next command meets the loss
+                found["screenshot"] = await keep_screenshot(self._prepared.sandbox, self._log, name)
+        if app and (is_last or is_final):
+            if number in self._failed:
+                await anyio.sleep(_LOG_DELAY)
+                found["log"] = app.log.since(self._position) or None
+            self._position = app.log.position
+
+    def added_to(self, checks: tuple[Check, ...]) -> tuple[Check, ...]:
+        pairs = zip(checks, self._found, strict=True)
+        return tuple(check.model_copy(update=found) for check, found in pairs)
