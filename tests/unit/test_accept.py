@@ -8,6 +8,9 @@ import pytest
 
 import mdtest.review.dialog
 import mdtest.review.terminal
+from mdtest.proofs.writer import stamp
+from mdtest.specs.project import load_project
+from mdtest.specs.spec import load_spec
 from support.desk import KEY
 from support.recording import passes
 
@@ -19,7 +22,7 @@ def check(heading, *session):
     return "\n".join([f"## {heading}", "", "```console", *session, "```", "", ""])
 
 
-GREETS = check("Greets [R1]", "$ cat hi.txt", "hello", r"id \d+ (re)")
+GREETS = check("Greets [R1]", "$ cat hi.txt", "hello", "id 1")
 LEAVES = check("Leaves [R2]", "$ cat bye.txt", "bye")
 
 
@@ -27,9 +30,8 @@ def stamped(desk, written=f"{GREETS}Some prose.\n\n{LEAVES}", text=TEXT):
     desk.write("hi.txt", "hello\nid 1\n")
     desk.write("bye.txt", "bye\n")
     desk.spec("a", text=text)
-    desk.write(PROOF, written)
-    desk.mdtest("accept", "--yes").expect(0)
-    return desk.read(PROOF)
+    spec = load_spec(load_project(str(desk.path), {}), SPEC)
+    return desk.write(PROOF, stamp(written, spec, "claude-code", None).text).read_text()
 
 
 def as_format_1(desk):
@@ -74,7 +76,7 @@ def answers(monkeypatch):
 @pytest.mark.parametrize("make", [stamped, as_format_1])
 def test_only_the_lines_that_differ_are_rewritten_and_no_key_is_needed(desk, monkeypatch, make):
     monkeypatch.delenv("ANTHROPIC_API_KEY")
-    before = make(desk).replace("\n", "\r\n")
+    before = make(desk).replace("id 1", r"id \d+ (re)").replace("\n", "\r\n")
     desk.write(PROOF, before)
     desk.write("hi.txt", "howdy\nid 22\n")
 
@@ -235,8 +237,12 @@ def test_a_stale_proof_is_not_stamped_unless_all_of_it_is_accepted(desk, answers
 
 
 def test_a_persons_proof_gets_its_output_and_a_header(desk):
-    proof = stamped(desk, GREETS + check("Leaves [R2]", "$ cat bye.txt"))
+    stamped(desk)
+    desk.write(PROOF, GREETS + check("Leaves [R2]", "$ cat bye.txt"))
 
+    desk.mdtest("accept", "--yes").expect(0)
+
+    proof = desk.read(PROOF)
     assert "agent: person" in proof
     assert "$ cat bye.txt\nbye\n" in proof
     states = [each["state"] for each in desk.run().expect(0).result["requirements"]]

@@ -4,10 +4,26 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
 
+from anyio.abc import ByteStream
+
+from mdtest.errors import SandboxError
+from mdtest.sandbox import ports
+from mdtest.sandbox.channel import Channel
 from mdtest.sandbox.keeper import Keeper
-from mdtest.sandbox.protocol import Change, Command, Context, Exit, File, Gateway, OnOutput, Step
+from mdtest.sandbox.protocol import (
+    Change,
+    Command,
+    Context,
+    Exit,
+    File,
+    Gateway,
+    OnOutput,
+    Step,
+    Terminal,
+)
 from mdtest.sandbox.shell import Shell
 from mdtest.sandbox.tasks import blocking
+from mdtest.sandbox.terminal import Resize, run_on_terminal
 from mdtest.specs.globs import Globs
 from mdtest.specs.tree import CACHES
 
@@ -43,6 +59,20 @@ class ContainerSandbox(ABC):
                     yield step
 
         return aclosing(checked_steps())
+
+    async def run_on_terminal(self, command: Command, terminal: Terminal) -> int:
+        start = self._shell.start_function(command)
+        try:
+            return await run_on_terminal(self.open_tty, start, terminal)
+        except EOFError:
+            raise await self._shell.lost() from None
+
+    async def open_tty(self, argv: Sequence[str]) -> tuple[Channel, Resize]:
+        """Start a process on a pseudo-terminal. A back end that can do so overrides this."""
+        raise SandboxError("this kind of sandbox has no terminal; use -c COMMAND </dev/null")
+
+    async def relay(self, port: int, client: ByteStream) -> None:
+        await ports.relay(await self._shell.connect(), port, client)
 
     async def snapshot(self) -> None:
         # Without layers every file must be read, so it pays to know which folders cannot count.

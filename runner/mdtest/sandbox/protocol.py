@@ -9,6 +9,8 @@ from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
 from typing import Any, Literal, Protocol
 
+from anyio.abc import ByteStream
+
 from mdtest.events import Listener
 from mdtest.specs.globs import Globs
 from mdtest.specs.project import Project
@@ -169,6 +171,23 @@ class Gateway(Protocol):
         ...
 
 
+class Terminal(Protocol):
+    """The user's side of `run_on_terminal`. A size is rows and columns."""
+
+    @property
+    def size(self) -> tuple[int, int]: ...
+
+    async def next_size(self, size: tuple[int, int]) -> tuple[int, int]:
+        """Wait until the size is another than this."""
+        ...
+
+    async def receive(self) -> bytes:
+        """Wait for what the user types."""
+        ...
+
+    async def send(self, data: bytes) -> None: ...
+
+
 class Sandbox(Protocol):
     """One container and its workspace. Commands start in the workdir."""
 
@@ -185,6 +204,17 @@ class Sandbox(Protocol):
         The first step that is not `exited` is the last. Asking for one after the last lets the
         shell run its exit traps. Leaving the block ends the shell and its jobs.
         """
+        ...
+
+    async def run_on_terminal(self, command: Command, terminal: Terminal) -> int:
+        """Run a command on a pseudo-terminal, with no timeout, and return its exit status.
+
+        If cancelled, the command may go on until the sandbox ends.
+        """
+        ...
+
+    async def relay(self, port: int, client: ByteStream) -> None:
+        """Join `client` to a TCP port on the sandbox's loopback address, until either closes."""
         ...
 
     async def snapshot(self) -> None:

@@ -39,7 +39,7 @@ class Shell:
         agent_folders: Sequence[str] = (AGENT_FOLDER,),
     ) -> None:
         """`connect` starts COMMAND in the container; `lost` explains a connection that broke."""
-        self._connect, self._lost, self._workdir = connect, lost, workdir
+        self.connect, self.lost, self._workdir = connect, lost, workdir
         self._agent_path = ":".join(f"{folder}/bin" for folder in agent_folders)
 
     async def run(self, command: Command, on_output: OnOutput) -> Exit:
@@ -54,10 +54,14 @@ class Shell:
     ) -> aclosing[AsyncGenerator[Step]]:
         return aclosing(self._steps(commands, env, timeout))
 
+    def start_function(self, command: Command) -> str:
+        """Bash that defines `start`, which sets the command's variables and then becomes it."""
+        return _start_function(command, self._workdir, self._agent_path)
+
     async def _steps(
         self, commands: Sequence[str], env: Mapping[str, str], timeout: float
     ) -> AsyncGenerator[Step]:
-        endings = [_Ending() for _ in commands]
+        endings = [Ending() for _ in commands]
         script = _session_script(commands, endings)
         command = Command((*BASH, _SESSION, "bash"), timeout, env, script)
         async with self._launch(command) as process:
@@ -89,16 +93,16 @@ class Shell:
     async def _launch(self, command: Command) -> AsyncIterator["_Process"]:
         """Start a command. However the block is left, the command has been ended."""
         try:
-            with closing(await self._connect()) as channel:
+            with closing(await self.connect()) as channel:
                 process = _Process(channel, command.leaves_jobs)
-                script = _launch_script(command, self._workdir, self._agent_path, process.secret)
+                script = _launch_script(command, self.start_function(command), process.secret)
                 try:
                     await channel.send(b"%d\n%s" % (len(script), script))
                     yield process
                 finally:
                     await process.stop(_discard)
         except EOFError:
-            raise await self._lost() from None
+            raise await self.lost() from None
 
 
 class _Process:
@@ -106,9 +110,9 @@ class _Process:
 
     def __init__(self, channel: Channel, leaves_jobs: bool) -> None:
         self.channel, self.stopped = channel, False
-        self._out = _Ending()
+        self._out = Ending()
         self.secret = self._out.secret
-        self._streams: dict[Stream, _Ending] = {"out": self._out, "err": _Ending(self.secret)}
+        self._streams: dict[Stream, Ending] = {"out": self._out, "err": Ending(self.secret)}
         self._awaited = [self._out] if leaves_jobs else list(self._streams.values())
 
     @property
@@ -138,7 +142,7 @@ class _Process:
                 await self.follow(on_output)
 
 
-class _Ending:
+class Ending:
     """Finds the secret line that ends a stream or a step, wherever chunks happen to split it."""
 
     def __init__(self, secret: str | None = None) -> None:
@@ -159,14 +163,14 @@ class _Ending:
             if at < 0 or not self._marker.startswith(data[at:]):
                 return data
         self.rest = data[at:]
-        if whole := re.match(rb" (\d+) (\d+)\n", self.rest[len(self._marker) :]):
+        if whole := re.match(rb" (\d+) (\d+)\r?\n", self.rest[len(self._marker) :]):
             self.numbers = int(whole[1]), int(whole[2])
             self.rest = self.rest[len(self._marker) + whole.end() :]
         self.rest = self.rest if self.numbers else self.rest[:100]
         return data[:at]
 
 
-async def _step_output(process: _Process, ending: _Ending, unread: bytes, timeout: float) -> bytes:
+async def _step_output(process: _Process, ending: Ending, unread: bytes, timeout: float) -> bytes:
     """Read until the step ends, floods or leaves the shell. After `timeout`, stop the shell."""
     output = bytearray(ending.feed(unread))
 
@@ -191,7 +195,7 @@ def _quote(text: str) -> str:
     return "$'" + re.sub(r"[^ -&(-\[\]-~]", lambda found: f"\\x{ord(found[0]):02x}", raw) + "'"
 
 
-def _launch_script(command: Command, workdir: str, agent_path: str, marker: str) -> bytes:
+def _start_function(command: Command, workdir: str, agent_path: str) -> str:
     lines = [f"cd -- {_quote(workdir)} || exit 126"]
     lines += [
         f"[[ ! -e {path} && ! -L {path} ]] || rm -rf -- {path} || exit 126"
@@ -208,12 +212,15 @@ def _launch_script(command: Command, workdir: str, agent_path: str, marker: str)
     lines += [f"export PATH=$PATH:{_quote(folder)}" for folder in command.path]
     stdin = f" < <(printf %s {_quote(command.stdin)})" if command.stdin else ""
     lines.append(f'exec "$@"{stdin}')
-    start = "start() {\n" + "\n".join(lines) + "\n}\n"
+    return "start() {\n" + "\n".join(lines) + "\n}\n"
+
+
+def _launch_script(command: Command, start: str, marker: str) -> bytes:
     call = f"launch {marker} {os.urandom(8).hex()} {'yes' if command.leaves_jobs else ''}\n"
     return (assets.script("ooms.sh") + assets.script("launch.sh") + start + call).encode()
 
 
-def _session_script(commands: Sequence[str], endings: Sequence[_Ending]) -> str:
+def _session_script(commands: Sequence[str], endings: Sequence[Ending]) -> str:
     """Each secret is printed from two halves, so no trace or dump of the script contains it."""
     parts = [f"unset __mdtest; eval {_quote(assets.script('ooms.sh') + assets.script('steps.sh'))}"]
     for command, ending in zip(commands, endings, strict=True):

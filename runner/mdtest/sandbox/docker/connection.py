@@ -18,7 +18,7 @@ _HEADER_BYTES = 8
 class Connection:
     """Output comes in frames: the stream's number, three zeros, a 4-byte length, and the data."""
 
-    def __init__(self, handle: Any) -> None:
+    def __init__(self, handle: Any, *, tty: bool = False) -> None:
         """`handle` is what the SDK returns: a socket, or a file object around one."""
         self._handle = handle
         self._socket = getattr(handle, "_sock", handle)
@@ -26,7 +26,8 @@ class Connection:
         self._closed = False
         self._buffer = b""
         self._stream: Stream = "out"
-        self._left_in_frame = 0
+        # A terminal's output has no frames: it is read as a single one that never ends.
+        self._left_in_frame = 2**63 if tty else 0
 
     async def send(self, data: bytes) -> None:
         rest = memoryview(data)
