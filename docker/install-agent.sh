@@ -18,6 +18,16 @@ codex)
   vendor=("$scratch"/node_modules/@openai/codex-linux-*/vendor/*)
   rm -rf "${vendor[0]}/codex-resources/voice"
   cp -a "${vendor[0]}/." "$target/"
+  # It needs the system's CA bundle, which slim images lack. Only Codex reads this variable.
+  cp /etc/ssl/certs/ca-certificates.crt "$target/"
+  mv "$target/bin/codex" "$target/bin/codex-native"
+  cat >"$target/bin/codex" <<'END'
+#!/usr/bin/env bash
+[[ $SSL_CERT_FILE$SSL_CERT_DIR || -s /etc/ssl/certs/ca-certificates.crt || -s /etc/pki/tls/cert.pem ]] ||
+  export CODEX_CA_CERTIFICATE=${CODEX_CA_CERTIFICATE:-${0%/*}/../ca-certificates.crt}
+exec "$0-native" "$@"
+END
+  chmod +x "$target/bin/codex"
   program=codex
   ;;
 *)

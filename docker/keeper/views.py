@@ -14,10 +14,11 @@ import os
 import re
 import stat
 import subprocess
+from itertools import islice
 from typing import NamedTuple
 
 from changes import Tracker
-from layers import lookup, open_file, walk
+from layers import lookup, names, open_file, walk
 
 PROJECT = "/project"
 SCRATCH = "/scratch"
@@ -70,8 +71,11 @@ class Views:
         _run("tar", *options, "-xpf", f"{SCRATCH}/{name}", "-C", f"{SCRATCH}/{into}")
         os.remove(f"{SCRATCH}/{name}")
 
-    def open(self, view: str, work: str, home: str, owner: list[int]) -> None:
-        """`work` is overlay, copy, real or empty; `home` is overlay, copy or empty."""
+    def open(self, view: str, work: str, home: str, owner: list[int]) -> list[str]:
+        """`work` is overlay, copy, real or empty; `home` is overlay, copy or empty.
+
+        Returns a few names from the lowest layer, which a sandbox must see if its mount works.
+        """
         folder = f"{SCRATCH}/views/{view}"
         os.makedirs(folder, exist_ok=True)
         based = os.path.isdir(BASE)
@@ -90,6 +94,8 @@ class Views:
             os.chmod(layers[0], stat.S_IMODE(os.stat(PROJECT).st_mode) | 0o700)
             layers += [f"{BASE}/work"] * based + [MASK, PROJECT]
         self._views[view] = View(folder, layers, Tracker(layers[0], layers[1:], f"{folder}/pack"))
+        lowest = (name for name in sorted(names(layers[-1:], "")) if name.isprintable())
+        return list(islice((name for name in lowest if any(lookup(layers, name))), 8))
 
     def snapshot(self, view: str, skip_names: list[str], skip_paths: list[str]) -> None:
         anywhere, exactly = set(skip_names), set(skip_paths)

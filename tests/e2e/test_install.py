@@ -35,7 +35,8 @@ def unseen_base_image(engine, default_image, monkeypatch):
     engine.images.get(os.environ.get("MDTEST_BASE_IMAGE", "debian:bookworm-slim")).tag(name)
     yield name
     monkeypatch.setenv("MDTEST_BASE_IMAGE", name)
-    engine.images.remove(engines.default_image())
+    for tag in [engines.default_image(variant) for variant in ("claude-code", "tools")]:
+        engine.images.remove(tag)
     engine.images.remove(name)
 
 

@@ -171,12 +171,12 @@ def test_the_users_login_reaches_the_api_only_with_prefer_session(project):
     assert {request["key"] for request in project.model.requests()} == {"sk-ant-oat01-access"}
 
 
-def test_doctor_checks_everything_and_init_gives_it_something_to_check(project):
+def test_doctor_checks_everything_and_init_gives_it_something_to_check(project, engine):
     project.mdtest("init").expect(0)
     lines = project.mdtest("doctor").expect(0).stdout.splitlines()
     topics = ["settings", "engine", "image", "isolation", "agent", "credentials"]
     assert [line.split()[:2] for line in lines] == [["ok", topic] for topic in topics]
-    info = project.engine.info()
+    info = engine.info()
     must_copy = "Desktop" in info["OperatingSystem"] or "name=rootless" in info["SecurityOptions"]
     assert ("a copy for each attempt" if must_copy else "a copy-on-write overlay") in lines[3]
     assert "Claude Code" in lines[4]

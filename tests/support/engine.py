@@ -48,12 +48,13 @@ def python_image(client):
 
 
 def default_image(agent="claude-code"):
-    """Builds mdtest's image unless it is there, and returns its tag."""
+    """Builds mdtest's image, with an agent or as `tools`, unless it is there. Returns its tag."""
     from mdtest.sandbox.docker.engine import Engine
     from mdtest.sandbox.docker.images import Images, own_tag
 
     with one_builder(), contextlib.closing(Engine()) as engine, start_blocking_portal() as portal:
-        portal.call(Images(engine, lambda event: None).own, agent)
+        for variant in ("tools", agent):
+            portal.call(Images(engine, lambda event: None).own, variant)
     return own_tag(agent)
 
 

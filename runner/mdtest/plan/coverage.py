@@ -5,6 +5,7 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
+from mdtest.specs.build import Build
 from mdtest.specs.globs import Globs
 from mdtest.specs.project import Project, is_dockerfile
 from mdtest.specs.spec import Spec
@@ -26,7 +27,8 @@ def coverage_of(project: Project, spec: Spec) -> Coverage:
     images = [spec.settings.image, *(service.image for service in spec.settings.services.values())]
     if project.settings.init:  # it runs in the project's image, whatever the spec's is
         images.append(project.settings.image)
-    files = [image[2:] for image in dict.fromkeys(images) if image and is_dockerfile(image)]
+    builds = (Build.parse(image) for image in images if image and is_dockerfile(image))
+    files = list(dict.fromkeys(build.dockerfile[2:] for build in builds))
     if os.path.islink(spec.file) and (target := project.relative(os.path.realpath(spec.file))):
         files.append(target)
     # An empty glob, as from an unset variable, is none: taken at its word it would cover nothing.

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from mdtest.errors import UsageError
+from mdtest.specs.build import Build
 from mdtest.specs.reading import read_text
 from mdtest.specs.services import Volume, checked_volume, inside
 from mdtest.specs.settings import ComposeService, FrontMatter, Settings, SpecSettings
@@ -120,15 +121,23 @@ def with_dockerfiles(layer: Layer, bases: list[Path], workdir: Path, where: str)
             raise UsageError(f"{where}: services.{name}.volumes {error}") from None
 
     def located(image: str) -> str:
-        if not _DOCKERFILE.search(image):
+        build = Build.parse(image)
+        if not _DOCKERFILE.search(build.dockerfile):
             return image
+        context = Path(os.path.realpath(workdir / build.context))
+        if not (os.path.isdir(context) and context.is_relative_to(workdir)):
+            raise UsageError(
+                f'{where}: image.context "{build.context}" is not a folder inside the workdir; '
+                "give its path from the workdir"
+            )
         for base in bases:
-            path = Path(os.path.realpath(base / image))
+            path = Path(os.path.realpath(base / build.dockerfile))
             path = path / "Dockerfile" if os.path.isdir(path) else path
             if os.path.isfile(path) and path.is_relative_to(workdir):
-                return f"./{path.relative_to(workdir)}"
+                file, folder = f"./{path.relative_to(workdir)}", str(context.relative_to(workdir))
+                return str(replace(build, dockerfile=file, context=folder))
         raise UsageError(
-            f'{where}: image "{image}" is not a Dockerfile inside the workdir; '
+            f'{where}: image "{build.dockerfile}" is not a Dockerfile inside the workdir; '
             "give its path from the workdir, or an image's name"
         )
 

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, StringConstraints
 
+from mdtest.specs.build import Build, from_table
 from mdtest.specs.services import Readiness, ServiceOptions, Volumes
 from mdtest.specs.values import (
     Commands,
@@ -26,6 +27,7 @@ from mdtest.specs.values import (
 NAME = "[A-Za-z0-9][A-Za-z0-9_.-]{0,62}"
 Name = Annotated[str, StringConstraints(pattern=f"^{NAME}$")]
 Filled = Annotated[Text, StringConstraints(strip_whitespace=True, min_length=1)]
+Image = Annotated[Filled, BeforeValidator(from_table, json_schema_input_type=str | Build)]
 
 
 class Table(BaseModel):
@@ -33,7 +35,7 @@ class Table(BaseModel):
 
 
 class Service(Table):
-    image: Filled = Field(description="An image's name, or the path of a Dockerfile.")
+    image: Image = Field(description="An image's name, or the path of a Dockerfile.")
     env: Environment = Field(default_factory=dict, description="The service's variables.")
     command: Annotated[Text | tuple[Text, ...] | None, Splittable] = Field(
         default=None, description="Replaces the image's CMD; a string is split into words."
@@ -123,7 +125,7 @@ class SpecSettings(Table):
 
     timeout: Duration = Field(default=600.0, description="Time limit: 90, 90s or 10m.")
     retries: int = Field(default=0, ge=0, le=100, description="Further attempts after a failure.")
-    image: Filled | None = Field(
+    image: Image | None = Field(
         default=None, description="The sandbox's image, or the path of a Dockerfile."
     )
     agent: Annotated[Filled, Lower] = Field(

@@ -52,8 +52,8 @@ class DockerBackend:
 
     async def image_id(self, request: Request) -> str:
         provisioner = (await self._connect()).provisioner
-        services = [await provisioner.image(each.image) for each in request.services.values()]
-        return " ".join([await provisioner.image(request.image, request.tool), *services])
+        names = [request.image, *(each.image for each in request.services.values())]
+        return " ".join([await provisioner.origin(name) for name in names])
 
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Sandbox]:

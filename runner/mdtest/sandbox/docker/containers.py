@@ -1,7 +1,8 @@
 """Starting containers that are confined, and that cannot outlive the runner."""
 
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -16,6 +17,7 @@ from mdtest.specs.settings import Settings
 
 Mount = dict[str, object]
 NOBODY = "65534:65534"
+_NO_ADDRESSES = re.compile(r"address pool|free subnet")
 
 
 @dataclass(frozen=True)
@@ -43,7 +45,7 @@ class Containers:
         argv: Sequence[str] | None,
         *,
         hint: str = "",
-        host: dict[str, object] | None = None,
+        host: Mapping[str, object] | None = None,
         networks: Sequence[str] = (),
         **config: object,
     ) -> Container:
@@ -86,9 +88,15 @@ class Containers:
             raise
         return Container(name, connection)
 
-    async def output_of(self, image: str, argv: Sequence[str]) -> str:
-        """Run a short command with no network and no files."""
-        container = await self.start("probe", image, argv, User=NOBODY, WorkingDir="/")
+    async def output_of(
+        self,
+        image: str,
+        argv: Sequence[str],
+        user: str = NOBODY,
+        host: Mapping[str, object] | None = None,
+    ) -> str:
+        """Run a short command in a new container, with no network."""
+        container = await self.start("probe", image, argv, host=host, User=user, WorkingDir="/")
         try:
             with anyio.move_on_after(60):
                 return (await container.connection.read_to_end(10_000)).decode(errors="replace")
@@ -115,7 +123,27 @@ class Containers:
         limits: dict[str, object] = {"Memory": settings.memory, "MemorySwap": settings.memory}
         if info.get("CpuCfsQuota"):
             limits["NanoCpus"] = int(min(settings.cpus, info["NCPU"]) * 1e9)
-        return limits | {"PidsLimit": settings.pids}
+        # Chromium and Postgres need more /dev/shm than the usual 64 MB. Its use counts as memory.
+        return limits | {"PidsLimit": settings.pids, "ShmSize": settings.memory // 2}
+
+    async def new_network(self, name: str, **options: object) -> None:
+        """The engine has addresses for about 30 networks. With none left, wait for an attempt."""
+        deadline, create = (
+            anyio.current_time() + self._settings.timeout,
+            self.engine.api.create_network,
+        )
+        while True:
+            try:
+                await self.engine.change(
+                    "make a network", create, name, labels=self.labels, **options
+                )
+                return
+            except RefusedError as error:
+                if not _NO_ADDRESSES.search(error.said):
+                    raise
+                if anyio.current_time() > deadline:
+                    raise SandboxError(f"{error}; run `docker network prune`") from None
+            await anyio.sleep(0.5)
 
     async def new_volume(self, purpose: str) -> tuple[str, str]:
         """Its name, and its folder on the engine's host."""

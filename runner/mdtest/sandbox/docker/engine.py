@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
@@ -18,6 +19,7 @@ from docker.errors import APIError, DockerException
 from docker.utils import version_gte
 
 from mdtest.errors import SandboxError
+from mdtest.sandbox.docker import client_config
 from mdtest.sandbox.docker.connection import Connection
 from mdtest.sandbox.tasks import CLIENT_THREADS, abandonable, blocking
 from mdtest.text import one_line
@@ -46,7 +48,9 @@ class RefusedError(SandboxError):
 class Engine:
     def __init__(self) -> None:
         """Connects as the `docker` command would, and blocks meanwhile. Raises SandboxError."""
-        self.address = os.environ.get("DOCKER_HOST") or _context_address()
+        host, context = os.environ.get("DOCKER_HOST"), os.environ.get("DOCKER_CONTEXT")
+        self.context: str = "default" if host else context or get_current_context_name()
+        self.address = host or _context_address(self.context)
         try:
             client = docker.from_env(max_pool_size=CLIENT_THREADS, timeout=10)
         except (*_CONNECTION_ERRORS, ValueError) as error:
@@ -66,6 +70,7 @@ class Engine:
         if self.address.startswith("unix:"):
             # Looking up proxies for a local socket takes longer than most calls.
             self.api.trust_env = False
+        client_config.drop_missing_helpers(self.api)
         with _translated("describe itself"):
             self.info: dict[str, Any] = self.api.info()
 
@@ -84,8 +89,19 @@ class Engine:
             return await blocking(call, *args, **kwargs)
 
     @property
-    def is_desktop(self) -> bool:
-        return "Docker Desktop" in self.info.get("OperatingSystem", "")
+    def architecture(self) -> str:
+        """As images name it."""
+        name = str(self.info.get("Architecture"))
+        return {"x86_64": "amd64", "aarch64": "arm64"}.get(name, name)
+
+    @property
+    def overlay_obstacle(self) -> str | None:
+        """Why not to try overlays. Any other obstacle shows when they are tried."""
+        if "Docker Desktop" in self.info.get("OperatingSystem", ""):
+            return "Docker Desktop cannot overlay it"
+        if re.search("rootless|userns", " ".join(self.info.get("SecurityOptions") or ())):
+            return "a rootless or remapped engine cannot overlay it"
+        return None
 
     @property
     def has_subpaths(self) -> bool:
@@ -134,11 +150,13 @@ class Engine:
         for connection in self._attached:
             connection.close()
 
-    async def execute(self, container: str, argv: Sequence[str]) -> tuple[str, Connection]:
+    async def execute(
+        self, container: str, argv: Sequence[str], *, user: str = ""
+    ) -> tuple[str, Connection]:
         """Start a process, and return its id and the connection to it."""
 
         def start() -> tuple[str, Connection]:
-            exec_id = self.api.exec_create(container, list(argv), stdin=True)["Id"]
+            exec_id = self.api.exec_create(container, list(argv), stdin=True, user=user)["Id"]
             return exec_id, Connection(self.api.exec_start(exec_id, socket=True))
 
         started: tuple[str, Connection] = await self.ask("run a command in the container", start)
@@ -189,9 +207,8 @@ def _translated(doing: str) -> Iterator[None]:
         log.debug("%s: %s in %.0f ms", doing, outcome, (time.monotonic() - started) * 1000)
 
 
-def _context_address() -> str:
+def _context_address(name: str) -> str:
     # The SDK would fall back to the default socket in silence, which may be another engine.
-    name = os.environ.get("DOCKER_CONTEXT") or get_current_context_name()
     try:
         context = ContextAPI.get_context(name)
     except Exception:  # it raises a bare Exception for a damaged context

@@ -4,40 +4,50 @@ import hashlib
 import os
 import re
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import AsyncGenerator, Callable, Iterator
+from contextlib import aclosing, suppress
 from functools import partial
-from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 
 from docker.utils import parse_repository_tag
-from docker.utils.build import exclude_paths
 
 from mdtest.errors import SandboxError
 from mdtest.events import Listener, Progress
 from mdtest.sandbox import archive, assets
+from mdtest.sandbox.docker import build_context, buildkit
 from mdtest.sandbox.docker.engine import Engine, RefusedError
 from mdtest.sandbox.tasks import abandonable
+from mdtest.specs.build import Build
 from mdtest.specs.tree import Tree
 from mdtest.text import one_line, printable
 
-DEFAULT_VARIANT = "claude-code"
-KEEPER_VARIANT = "keeper"
+# Stages of docker/Dockerfile. Any other variant of mdtest's image is TOOLS and the agent so named.
+KEEPER, TOOLS = "keeper", "tools"
 _OWN_FILES = ("Dockerfile", "install-agent.sh")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
+# What the classic builder and BuildKit print of steps that they have not had to run.
+_CACHED = re.compile(
+    r"Step \d+/|---> (Using cache|\w{12}$)|Successfully |\[Warning\] One or more build-args|"
+    r"#\d+ (?!\d+\.\d+ |sha256:|extracting )"
+)
+
+Steps = AsyncGenerator[dict[str, Any]]
+
+
+class Image(NamedTuple):
+    id: str
+    origin: str
+    """A hash of what it was built from, which a fresh machine arrives at too. Else its id."""
 
 
 class Images:
-    """Each method returns an image's id."""
-
     def __init__(self, engine: Engine, emit: Listener) -> None:
         self._engine, self._emit = engine, emit
 
-    async def find(self, name: str) -> str | None:
+    async def inspect(self, name: str) -> dict[str, Any] | None:
         try:
-            inspect = self._engine.api.inspect_image
-            return str(
-                (await self._engine.ask(f'look for the image "{name}"', inspect, name))["Id"]
-            )
+            doing, inspect = f'look for the image "{name}"', self._engine.api.inspect_image
+            return dict(await self._engine.ask(doing, inspect, name))
         except RefusedError as error:
             if error.status == 404:
                 return None
@@ -45,94 +55,136 @@ class Images:
                 raise SandboxError(f'"{name}" is not an image\'s name; write name:tag') from None
             raise
 
-    async def named(self, name: str) -> str:
-        if found := await self.find(name):
-            return found
-        repository, tag = parse_repository_tag(name)
-        pull = partial(self._engine.api.pull, repository, tag or "latest", stream=True, decode=True)
-        _, failure = await self._follow(f"Pulling {name}", f"pull {name}", pull)
-        if found := await self.find(name):
-            return found
+    async def find(self, name: str) -> str | None:
+        """Return its id, if the engine has it."""
+        return str(facts["Id"]) if (facts := await self.inspect(name)) else None
+
+    async def named(self, name: str) -> Image:
+        found, failure = await self.find(name), None
+        if not found:
+            repository, tag = parse_repository_tag(name)
+            pull = partial(self._engine.api.pull, repository, tag or "latest", stream=True)
+            failure = await self._follow(f"Pulling {name}", self._steps(f"pull {name}", pull))
+            found = await self.find(name)
+        if found:
+            return Image(found, found)
         raise SandboxError(
             f'the image "{name}" is not on the engine and could not be pulled ({failure}); '
             "check its name, `docker login`, and the engine's network"
         )
 
-    async def own(self, variant: str) -> str:
-        """A variant is an agent's name, or KEEPER_VARIANT."""
-        tag = own_tag(variant)
-        if found := await self.find(tag):
-            return found
-        is_keeper = variant == KEEPER_VARIANT
-        with archive.pack(assets.FOLDER, _OWN_FILES, (0, 0)) as context:
-            return await self._build(
-                "mdtest's image",
-                context,
-                "check the engine's network, name a base image that it has in MDTEST_BASE_IMAGE, "
-                "or use --image",
-                tag=tag,
-                target="keeper" if is_keeper else None,
-                buildargs=_base_argument() | ({} if is_keeper else {"AGENT": variant}),
-            )
+    async def own(self, variant: str) -> Image:
+        tag, is_stage = own_tag(variant), variant in (KEEPER, TOOLS)
+        if not (found := await self.find(tag)):
+            args = _base_argument() | ({} if is_stage else {"AGENT": variant})
+            build = Build("Dockerfile", target=variant if is_stage else None, args=args)
+            with archive.pack(assets.FOLDER, _OWN_FILES, (0, 0)) as context:
+                found = await self._built(
+                    "mdtest's image" if is_stage else f"mdtest's image with {variant}",
+                    tag,
+                    self._classic(context, tag, build),
+                    "check the engine's network, name a base image that it has in "
+                    "MDTEST_BASE_IMAGE, or use --image",
+                )
+        return Image(found, f"sha256:{_hash(tag)}")
 
-    async def from_project(self, dockerfile: str, tree: Tree) -> str:
-        """The context is the workspace, less .dockerignore; the engine's cache does the rest."""
-        path = dockerfile.removeprefix("./")
-        name = hashlib.sha256(f"{tree.workdir}/{path}".encode()).hexdigest()[:12]
-        with await abandonable(_pack_context, tree, path) as context:
-            return await self._build(
-                path,
-                context,
-                "paths in it are relative to the workdir, and BuildKit's syntax is not available",
-                tag=f"mdtest-project:{name}",
-                dockerfile=path,
-                buildargs=_base_argument(),
-            )
+    async def from_project(self, image: str, tree: Tree) -> Image:
+        """Build it, once more each run: the engine's cache does the rest."""
+        build = Build.parse(image)
+        tag = f"mdtest-project:{_hash(str(tree.workdir), image)[:12]}"
+        name, args = build_context.dockerfile_in_context(build), _base_argument() | build.args
+        folder = "the workdir" if build.context == "." else build.context
+        remedy = f"paths in it are relative to {folder}"
+        with await abandonable(build_context.pack, build, tree) as context:
+            if await buildkit.is_available(self._engine):
+                options = {"tag": tag, "file": name, "target": build.target, "network": _network()}
+                steps = buildkit.build(self._engine, context, options, args)
+            else:
+                steps = self._classic(context, tag, Build(name, target=build.target, args=args))
+                remedy += ", and BuildKit's syntax needs the `docker` command with buildx"
+            found = await self._built(build.dockerfile.removeprefix("./"), tag, steps, remedy)
+            text = (tree.workdir / build.dockerfile).read_text("utf-8-sig", "replace")
+            return Image(found, await self._origin(image, text, args, context) or found)
 
-    async def _build(self, what: str, context: IO[bytes], remedy: str, **options: Any) -> str:
-        build = partial(
+    async def _origin(
+        self, image: str, dockerfile: str, args: dict[str, str], context: IO[bytes]
+    ) -> str | None:
+        if (inputs := build_context.inputs_of(dockerfile, args)) is None:
+            return None
+        bases = []
+        for name in inputs.images:
+            # BuildKit keeps what it pulls to itself; such a base counts by its name alone.
+            with suppress(SandboxError):
+                if facts := await self.inspect(name):
+                    if (facts.get("Config") or {}).get("OnBuild"):
+                        return None
+                    bases.append(facts["Id"])
+        files = await abandonable(build_context.digest, context, inputs.sources)
+        return files and f"sha256:{_hash(image, dockerfile, *inputs.images, *bases, files)}"
+
+    def _classic(self, context: IO[bytes], tag: str, build: Build) -> Steps:
+        arch = self._engine.architecture
+        platform = {"OS": "linux", "ARCH": arch, "PLATFORM": f"linux/{arch}"}
+        given = {side + k: v for side in ("TARGET", "BUILD") for k, v in platform.items()}
+        start = partial(
             self._engine.api.build,
             fileobj=context,
             custom_context=True,
-            decode=True,
+            tag=tag,
+            dockerfile=build.dockerfile,
+            target=build.target,
+            buildargs=given | build.args,
+            network_mode=_network(),
             rm=True,
             forcerm=True,
-            network_mode=os.environ.get("MDTEST_BUILD_NETWORK") or None,
-            **options,
         )
-        built, failure = await self._follow(f"Building {what}", f"build {what}", build)
-        if failure or not built:
-            raise SandboxError(
-                f"{what} could not be built; {remedy}\n{failure or 'it was cut off'}"
-            )
-        return built
+        return self._steps("build an image", start)
 
-    async def _follow(
-        self, task: str, doing: str, start: Callable[[], Iterator[dict[str, Any]]]
-    ) -> tuple[str | None, str | None]:
-        """The id that was built, and what went wrong: the engine reports both in its stream."""
-        built, last_lines = None, deque[str](maxlen=12)
+    async def _steps(self, doing: str, start: Callable[..., Iterator[dict[str, Any]]]) -> Steps:
+        steps, is_complete = await self._engine.ask(doing, start, decode=True), False
+        while (step := await self._engine.ask(doing, next, steps, None)) is not None:
+            # A stream that is cut looks like one that has ended, and the tag may be an old one.
+            is_complete |= step.get("stream", "").startswith("Successfully tagged")
+            yield step
+        if not is_complete:
+            yield {"error": "it was cut off"}
+
+    async def _built(self, what: str, tag: str, steps: Steps, remedy: str) -> str:
+        failure = await self._follow(f"Building {what}", steps)
+        if failure or not (found := await self.find(tag)):
+            raise SandboxError(f"{what} could not be built; {remedy}\n{failure or ''}".strip())
+        return found
+
+    async def _follow(self, task: str, steps: Steps) -> str | None:
+        """Show progress, unless all comes from the cache. Return what went wrong, if anything."""
+        last_lines, is_working = deque[str](maxlen=20), False
         self._emit(Progress(task, "starting"))
         try:
-            steps = await self._engine.ask(doing, start)
-            while (step := await self._engine.ask(doing, next, steps, None)) is not None:
-                if "error" in step:
-                    return None, printable("\n".join([*last_lines, step["error"]]))
-                built = step.get("aux", {}).get("ID", built)
-                lines = _COLOUR.sub("", step.get("stream", "")).strip().splitlines()
-                last_lines.extend(one_line(line) for line in lines)
-                if text := lines[-1] if lines else _pull_status(step):
-                    self._emit(Progress(task, one_line(text)))
-        except RefusedError as error:
-            return None, error.said
+            async with aclosing(steps):
+                async for step in steps:
+                    if error := (step.get("errorDetail") or {}).get("message") or step.get("error"):
+                        return printable("\n".join([*last_lines, error]))
+                    output = _COLOUR.sub("", step.get("stream", "")).splitlines()
+                    lines = [one_line(line) for line in output if line.strip()]
+                    last_lines.extend(lines)
+                    lines = lines or _pull_status(step)
+                    is_working = is_working or not all(map(_CACHED.match, lines))
+                    if is_working and lines:
+                        self._emit(Progress(task, lines[-1]))
+        except RefusedError as refusal:
+            return refusal.said
         finally:
             self._emit(Progress(task, "", done=True))
-        return built, None
+        return None
 
 
 def own_tag(variant: str) -> str:
-    recipe = "\0".join([*map(assets.text, _OWN_FILES), *_base_argument().values()])
-    return f"mdtest-sandbox:{variant}-{hashlib.sha256(recipe.encode()).hexdigest()[:12]}"
+    recipe = _hash(*map(assets.text, _OWN_FILES), *_base_argument().values())
+    return f"mdtest-sandbox:{variant}-{recipe[:12]}"
+
+
+def _hash(*texts: str) -> str:
+    return hashlib.sha256("\0".join(texts).encode(errors="replace")).hexdigest()
 
 
 def _base_argument() -> dict[str, str]:
@@ -140,19 +192,10 @@ def _base_argument() -> dict[str, str]:
     return {"BASE_IMAGE": base} if base else {}
 
 
-def _pull_status(step: dict[str, Any]) -> str:
-    return " ".join(str(step[key]) for key in ("status", "id", "progress") if key in step)
+def _network() -> str | None:
+    return os.environ.get("MDTEST_BUILD_NETWORK") or None
 
 
-def _pack_context(tree: Tree, dockerfile: str) -> IO[bytes]:
-    allowed = exclude_paths(str(tree.workdir), _docker_ignore(tree.workdir, dockerfile), dockerfile)
-    paths = dict.fromkeys([*(each for each in tree.walk() if each in allowed), dockerfile])
-    return archive.pack(tree.workdir, paths, (0, 0))
-
-
-def _docker_ignore(workdir: Path, dockerfile: str) -> list[str]:
-    for file in (workdir / f"{dockerfile}.dockerignore", workdir / ".dockerignore"):
-        if file.is_file():
-            lines = map(str.strip, file.read_text("utf-8-sig", "replace").splitlines())
-            return [line for line in lines if line and not line.startswith("#")]
-    return []
+def _pull_status(step: dict[str, Any]) -> list[str]:
+    words = [str(step[key]) for key in ("status", "id", "progress") if key in step]
+    return [one_line(" ".join(words))] if words else []

@@ -1,15 +1,16 @@
 """Starting one sandbox: its workspace, its services and its container."""
 
-import os
+import re
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
 from dataclasses import dataclass
 
 import anyio
 
 from mdtest.errors import SandboxError
+from mdtest.events import Notice
 from mdtest.sandbox import assets, shell
-from mdtest.sandbox.docker import sweep
+from mdtest.sandbox.docker import client_config, sweep
 from mdtest.sandbox.docker.containers import Container, Containers, bind, is_about_mounts
 from mdtest.sandbox.docker.engine import Engine, RefusedError
 from mdtest.sandbox.docker.provisioning import Provisioner, explain_start
@@ -17,10 +18,14 @@ from mdtest.sandbox.docker.services import Services
 from mdtest.sandbox.docker.workspaces import View, Workspaces
 from mdtest.sandbox.protocol import HOME, Context, Request
 from mdtest.sandbox.tasks import Background
+from mdtest.text import one_line
 
 _SOCKET = "/var/run/docker.sock"
 # After this a sandbox starts regardless, so that a hung engine's delays do not add up.
 _QUEUE_SECONDS = 30
+_STARTED = re.compile(rb"mdtest-started (\w+) (\w+)\n")
+# As root, tar and npm give files their stored owners, and fail if they cannot.
+_ROOT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER"]
 
 
 @dataclass(frozen=True)
@@ -42,17 +47,26 @@ class Launcher:
         self.provisioner = Provisioner(context, self.containers, tasks)
         self.workspaces = Workspaces(context, self.containers, tasks, self.provisioner.keeper_image)
         self._cores = anyio.Semaphore(engine.info["NCPU"])
+        self._proxies = client_config.proxies(engine.api)
+        if any("@" in url for url in self._proxies.values()):
+            self._proxies = {}
+            message = (
+                "a proxy in the Docker config holds a login, so sandboxes do not get it; "
+                "name its variables in pass_env, which masks their values"
+            )
+            context.emit(Notice(level="warning", message=message))
 
     async def start(self, request: Request) -> Parts:
         on_bridge = self._context.project.settings.network == "bridge"
-        if request.tool and request.needs_tool and on_bridge and not await self.engine.has_bridge():
+        agent = request.tool if request.needs_tool else None
+        if agent and on_bridge and not await self.engine.has_bridge():
             # The engine would start it with no network, and the agent would retry for a minute.
             raise SandboxError(
                 "this Docker engine has no default bridge, so the agent could not reach its "
                 "model; name a network from `docker network ls` with --network"
             )
-        image = await self.provisioner.image(request.image, request.tool)
-        keeper_image = await self.provisioner.keeper_image(request.tool)
+        image = await self.provisioner.image(request.image, agent)
+        keeper_image = await self.provisioner.keeper_image()
         while True:
             cleanup = AsyncExitStack()
             try:
@@ -65,6 +79,8 @@ class Launcher:
                     await services.make_network(request, self.provisioner.image)
                 if container := await self._start_container(request, image, view, services):
                     cleanup.push_async_callback(self.containers.end, container)
+                    if not await self._check_start(request, container, view):
+                        continue
                     if services:
                         # They mount its workspace, so they start after it and end before it.
                         cleanup.push_async_callback(services.stop)
@@ -90,11 +106,20 @@ class Launcher:
             "AutoRemove": not context.keep,
         }
         if request.engine_socket:
-            source, group = _engine_socket(self.engine)
+            source, group = await self.provisioner.engine_socket()
             mounts.append(bind(source, _SOCKET))
-            host["GroupAdd"] = [str(group)]
+            host["GroupAdd"] = [group]
         user = "mdtest" if uid else "root"
-        argv = (*shell.BASH, assets.script("hold.sh"), "mdtest", "keep" if context.keep else "")
+        env = {"HOME": HOME, "USER": user, "LOGNAME": user}
+        if networks[0] != "none":
+            env |= self._proxy_env(request)
+        if uid == 0 and view.method == "real":
+            # Here files of other owners would be left in the user's folder.
+            env["TAR_OPTIONS"] = "--no-same-owner"
+        elif uid == 0:
+            host["CapAdd"] = _ROOT_CAPABILITIES
+        script = assets.script("name-user.sh") + assets.script("hold.sh")
+        argv = (*shell.BASH, script, "mdtest", "keep" if context.keep else "", *view.witnesses)
         try:
             async with self._free_core():
                 return await self.containers.start(
@@ -107,7 +132,7 @@ class Launcher:
                     User=f"{uid}:{gid}",
                     Hostname="" if networks[0] == "host" else "mdtest",
                     WorkingDir=str(context.project.workdir),
-                    Env=[f"HOME={HOME}", f"USER={user}", f"LOGNAME={user}"],
+                    Env=[f"{name}={value}" for name, value in env.items()],
                 )
         except RefusedError as error:
             overlay_failed = view.method == "overlay" and is_about_mounts(error)
@@ -115,6 +140,42 @@ class Launcher:
             if overlay_failed and self.workspaces.give_up_overlays(why):
                 return None
             raise explain_start(error, request.image) from None
+
+    async def _check_start(self, request: Request, container: Container, view: View) -> bool:
+        """Read the line of docker/hold.sh. Return False if a copy should replace the overlay."""
+        said, started = b"", None
+        with anyio.move_on_after(60), suppress(EOFError):
+            while not (started := _STARTED.search(said)):
+                said = (said + (await container.connection.receive())[1])[-1000:]
+        if not started:
+            raise SandboxError(
+                f"the sandbox did not start ({one_line(said.decode(errors='replace'))}); check "
+                f"that {request.image or 'the image'} is for {self.engine.architecture} processors",
+                transient=b"exec format" not in said.lower(),
+            )
+        if started[1] == b"missing":
+            why = "the engine mounted an empty workspace"
+            if view.method == "overlay" and self.workspaces.give_up_overlays(why):
+                return False
+            raise SandboxError(f"{why}; use an engine that docs/engines.md lists")
+        if started[2] == b"unnamed":
+            await self._name_user(container)
+        return True
+
+    async def _name_user(self, container: Container) -> None:
+        """Only root may write most images' /etc/passwd. Nothing of the project has run yet."""
+        script = assets.script("name-user.sh") + 'name_user "$@"'
+        argv = (*shell.BASH, script, "bash", *map(str, self.workspaces.owner), HOME)
+        _, connection = await self.engine.execute(container.name, argv, user="0:0")
+        with closing(connection), anyio.move_on_after(60):
+            await connection.read_to_end(1)
+
+    def _proxy_env(self, request: Request) -> dict[str, str]:
+        """The Docker config's proxies, for all hosts but the sandbox itself and its services."""
+        aliases = (alias for each in request.services.values() for alias in each.options.aliases)
+        hosts = [self._proxies.get("NO_PROXY"), "localhost,127.0.0.1", *request.services, *aliases]
+        direct = ",".join(filter(None, hosts))
+        return self._proxies and self._proxies | {"NO_PROXY": direct, "no_proxy": direct}
 
     @asynccontextmanager
     async def _free_core(self) -> AsyncIterator[None]:
@@ -126,11 +187,3 @@ class Launcher:
         finally:
             if not queue.cancelled_caught:
                 self._cores.release()
-
-
-def _engine_socket(engine: Engine) -> tuple[str, int]:
-    """The socket's path on the engine's host, and the group that may use it."""
-    if engine.is_desktop or not engine.address.startswith("unix:"):
-        return _SOCKET, 0
-    path = "/" + engine.address.removeprefix("unix:").lstrip("/")
-    return path, os.stat(path).st_gid

@@ -3,7 +3,8 @@
 from mdtest.errors import SandboxError
 from mdtest.sandbox.docker.containers import Containers, Mount
 from mdtest.sandbox.docker.engine import RefusedError
-from mdtest.sandbox.docker.images import DEFAULT_VARIANT, KEEPER_VARIANT, Images, own_tag
+from mdtest.sandbox.docker.engine_socket import find_socket
+from mdtest.sandbox.docker.images import KEEPER, TOOLS, Image, Images, own_tag
 from mdtest.sandbox.protocol import AGENT_FOLDER, Context, Request, Tool
 from mdtest.sandbox.shell import BASH
 from mdtest.sandbox.tasks import Background
@@ -24,13 +25,13 @@ class Provisioner:
         self._context, self._containers, self._once = context, containers, tasks.once
         self._images = Images(containers.engine, context.emit)
 
-    async def image(self, image: str | None, tool: Tool | None = None) -> str:
-        if image is None:
-            return await self._own(tool.name if tool else DEFAULT_VARIANT)
-        if is_dockerfile(image):
-            tree = await self._context.tree()
-            return await self._once(image, lambda: self._images.from_project(image, tree))
-        return await self._once(image, lambda: self._images.named(image))
+    async def image(self, image: str | None, agent: Tool | None = None) -> str:
+        """Return its id. mdtest's own image holds an agent only if one is given."""
+        found = await self._get(image)
+        return (await self._own(agent.name) if agent and image is None else found).id
+
+    async def origin(self, image: str | None) -> str:
+        return (await self._get(image)).origin
 
     async def agent_mounts(self, request: Request) -> list[Mount]:
         tool, image = request.tool, request.image
@@ -41,15 +42,27 @@ class Provisioner:
         name = await self._once(("volume", tool), lambda: self._agent_volume(tool))
         return [self._containers.volume(name, AGENT_FOLDER, read_only=True)]
 
-    async def keeper_image(self, tool: Tool | None = None) -> str:
+    async def keeper_image(self) -> str:
         """The keeper sees the whole workdir, so a spec's own choice of image is never used."""
-        return await self._once(("keeper",), lambda: self._pick_keeper_image(tool))
+        return await self._once(("keeper",), self._pick_keeper_image)
 
-    async def _own(self, variant: str) -> str:
+    async def engine_socket(self) -> tuple[str, str]:
+        image = await self.keeper_image()
+        return await self._once(("socket",), lambda: find_socket(self._containers, image))
+
+    async def _get(self, image: str | None) -> Image:
+        if image is None:
+            return await self._own(TOOLS)
+        if is_dockerfile(image):
+            tree = await self._context.tree()
+            return await self._once(image, lambda: self._images.from_project(image, tree))
+        return await self._once(image, lambda: self._images.named(image))
+
+    async def _own(self, variant: str) -> Image:
         return await self._once(("own", variant), lambda: self._images.own(variant))
 
-    async def _pick_keeper_image(self, tool: Tool | None) -> str:
-        for variant in (tool.name if tool else DEFAULT_VARIANT, DEFAULT_VARIANT, KEEPER_VARIANT):
+    async def _pick_keeper_image(self) -> str:
+        for variant in (TOOLS, KEEPER):
             if found := await self._images.find(own_tag(variant)):
                 return found
         # The project's own image saves a build, which an engine with no way out cannot do.
@@ -58,10 +71,17 @@ class Provisioner:
             image = await self.image(named)
             if "can-keep" in await self._probe(named, image, _CAN_KEEP):
                 return image
-        return await self._own(KEEPER_VARIANT)
+        return (await self._own(KEEPER)).id
 
     async def _has_agent(self, name: str, tool: Tool) -> bool:
-        said = await self._probe(name, await self.image(name), _HAS_AGENT, tool.program)
+        image = await self.image(name)
+        said = await self._probe(name, image, _HAS_AGENT, tool.program)
+        facts, native = await self._images.inspect(image), self._containers.engine.architecture
+        if "has-agent" not in said and facts and facts["Architecture"] not in ("", native):
+            raise SandboxError(
+                f'the image "{name}" is for {facts["Architecture"]}, where mdtest\'s {native} copy '
+                f"of `{tool.program}` cannot run; use an image for {native}, or install the agent in it"
+            )
         if "has-agent" not in said and "has-glibc" not in said:
             raise SandboxError(
                 f'the image "{name}" has neither `{tool.program}` nor the glibc that it needs '
@@ -78,7 +98,7 @@ class Provisioner:
 
     async def _agent_volume(self, tool: Tool) -> str:
         """The engine fills an empty volume from the image of a container that mounts it."""
-        engine, image = self._containers.engine, await self._own(tool.name)
+        engine, image = self._containers.engine, await self.image(None, tool)
         name, _ = await self._containers.new_volume(tool.name)
         mount = self._containers.volume(name, AGENT_FOLDER)
         config = {

@@ -31,13 +31,7 @@ class Services:
         self, request: Request, find_image: Callable[[str], Awaitable[str]]
     ) -> None:
         self._images = {name: await find_image(s.image) for name, s in request.services.items()}
-        await self._engine.change(
-            "make a network for the services",
-            self._api.create_network,
-            self.network,
-            internal=True,
-            labels=self._containers.labels,
-        )
+        await self._containers.new_network(self.network, internal=True)
 
     async def start(self, request: Request, sandbox: Container, bash_image: str) -> None:
         """Start them in the order written, each once the one before is ready."""

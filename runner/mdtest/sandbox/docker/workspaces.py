@@ -36,6 +36,8 @@ class View:
     keeper: Keeper
     based: bool
     """Whether `init` had left its result when the view was made."""
+    witnesses: list[str]
+    """Names in the workspace, by which a sandbox can tell that it is really mounted."""
 
     async def drop(self) -> None:
         with suppress(SandboxError):  # what stays goes with the keeper's volume
@@ -82,7 +84,7 @@ class Workspaces:
         based = self._based
         home = private if based and workspace != "empty" else "empty"
         name = os.urandom(6).hex()
-        await keeper.call("open", view=name, work=work, home=home, owner=self.owner)
+        witnesses = await keeper.call("open", view=name, work=work, home=home, owner=self.owner)
         folder, base = f"{self._scratch}/views/{name}", f"{self._scratch}/base"
         lowers = [f"{base}/work"] * based + [f"{self._scratch}/mask", self._lower]
         mounts = [
@@ -91,7 +93,7 @@ class Workspaces:
             else self._mount(self._workdir, f"{folder}/work", lowers if work == "overlay" else []),
             self._mount(HOME, f"{folder}/home", [f"{base}/home"] if home == "overlay" else []),
         ]
-        return View(name, work, mounts, keeper, based)
+        return View(name, work, mounts, keeper, based, witnesses)
 
     def is_current(self, view: View) -> bool:
         return view.keeper.alive and view.based == self._based
@@ -114,11 +116,11 @@ class Workspaces:
 
     def _mount(self, target: str, folder: str, lowers: list[str]) -> Mount:
         if not lowers and self._containers.engine.has_subpaths:
-            # Docker Desktop may take a device's path for one on the user's machine.
+            # Docker Desktop may take a bind's source for a path on the user's machine.
             inside = os.path.relpath(folder, self._scratch)
             return self._containers.volume(self._volume, target, NoCopy=True, Subpath=inside)
         if not lowers:
-            return self._containers.mounted(target, kind="none", device=folder, options="bind")
+            return bind(folder, target)
         # userxattr lets the keeper see replaced folders with no privilege; volatile skips syncs.
         options = (
             f"lowerdir={':'.join(lowers)},upperdir={folder},workdir={folder}-overlay,"
@@ -145,7 +147,9 @@ class Workspaces:
         await self.close()
         image = await self._keeper_image()
         self._volume, self._scratch = await self._containers.new_volume("scratch")
-        self.no_overlay = self.no_overlay or await self._obstacle()
+        self.no_overlay = (
+            self.no_overlay or self._containers.engine.overlay_obstacle or await self._inner_mount()
+        )
         with _nonce(self._context) as nonce:
             container = await self._new_container(
                 image, self._containers.volume(self._volume, "/scratch")
@@ -198,15 +202,12 @@ class Workspaces:
             self._lower = next(m["Source"] for m in facts["Mounts"] if m["Destination"] == "/lower")
         elif self._based:
             raise SandboxError("the engine no longer sees the workdir; run mdtest again")
+        elif self._sees_workdir:
+            self.no_overlay = "the engine ignores a volume's mount options"
         else:
             self.no_overlay = "the engine does not see it" if nonce else "it is read-only"
 
-    async def _obstacle(self) -> str | None:
-        engine = self._containers.engine
-        if engine.is_desktop:
-            return "Docker Desktop cannot overlay it"
-        if re.search("rootless|userns", " ".join(engine.info.get("SecurityOptions") or ())):
-            return "a rootless or remapped engine cannot overlay it"
+    async def _inner_mount(self) -> str | None:
         for inner in _mounts_below(self._workdir):
             hidden = (await self._context.tree()).hidden
             if not any(f"{inner}/".startswith(f"{path}/") for path in hidden):
