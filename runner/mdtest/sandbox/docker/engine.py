@@ -151,13 +151,14 @@ class Engine:
             connection.close()
 
     async def execute(
-        self, container: str, argv: Sequence[str], *, user: str = ""
+        self, container: str, argv: Sequence[str], *, user: str = "", tty: bool = False
     ) -> tuple[str, Connection]:
         """Start a process, and return its id and the connection to it."""
 
         def start() -> tuple[str, Connection]:
-            exec_id = self.api.exec_create(container, list(argv), stdin=True, user=user)["Id"]
-            return exec_id, Connection(self.api.exec_start(exec_id, socket=True))
+            made = self.api.exec_create(container, list(argv), stdin=True, user=user, tty=tty)
+            exec_id = made["Id"]
+            return exec_id, Connection(self.api.exec_start(exec_id, socket=True, tty=tty), tty=tty)
 
         started: tuple[str, Connection] = await self.ask("run a command in the container", start)
         return started

@@ -34,6 +34,6 @@ async def find_socket(containers: Containers, python_image: str) -> tuple[str, s
         if found := re.search(r"(?m)^group (\d+)$", said):
             return path, found[1]
     raise SandboxError(
-        f"`docker: true` needs the engine's socket, which its host has not at {' or '.join(paths)}; "
-        "run mdtest on that host, with the socket's path in DOCKER_HOST"
+        f"`docker: true` needs the engine's socket, which is not at {' or '.join(paths)} on its "
+        "host; run mdtest on that host, with the socket's path in DOCKER_HOST"
     )

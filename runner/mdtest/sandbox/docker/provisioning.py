@@ -80,7 +80,7 @@ class Provisioner:
         if "has-agent" not in said and facts and facts["Architecture"] not in ("", native):
             raise SandboxError(
                 f'the image "{name}" is for {facts["Architecture"]}, where mdtest\'s {native} copy '
-                f"of `{tool.program}` cannot run; use an image for {native}, or install the agent in it"
+                f"of `{tool.program}` cannot run; use an {native} image, or install the agent"
             )
         if "has-agent" not in said and "has-glibc" not in said:
             raise SandboxError(
