@@ -1,14 +1,19 @@
 """`mdtest accept`, on the recording sandbox."""
 
+import random
 import stat
 import subprocess
 import zipfile
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 import mdtest.review.dialog
 import mdtest.review.terminal
+from mdtest.errors import UsageError
 from mdtest.proofs.writer import stamp
+from mdtest.review.run_proofs import read_run_proofs
 from mdtest.specs.project import load_project
 from mdtest.specs.spec import load_spec
 from support.desk import KEY
@@ -361,6 +366,20 @@ def test_a_zip_that_no_run_made_is_refused(desk, entries, reason):
     desk.spec("a")
 
     assert reason in refused(desk, "--from", zipped(desk, entries), code=2)
+
+
+def test_a_zip_with_damaged_bytes_gives_the_true_proof_or_none(desk):
+    entries = [(f"runs/1/proofs/{PROOF}", LEAVES), (f"latest/proofs/{PROOF}", GREETS)]
+    file, chance = Path(zipped(desk, entries)), random.Random(14)
+    whole = file.read_bytes()
+    assert read_run_proofs(str(file), desk.path, {PROOF}).texts == {PROOF: GREETS}
+    for _ in range(300):
+        damaged = bytearray(whole)
+        damaged[chance.randrange(len(whole))] = chance.randrange(256)
+        file.write_bytes(damaged)
+        with suppress(UsageError):
+            texts = read_run_proofs(str(file), desk.path, {PROOF}).texts
+            assert set(texts.values()) <= {GREETS, LEAVES}
 
 
 def test_a_damaged_zip_or_a_link_in_a_runs_folder_is_refused(desk):

@@ -19,10 +19,8 @@ from mdtest.specs.reading import MAX_BYTES, read_text
 from mdtest.specs.workdir import PROOFS_FOLDER
 from mdtest.text import decode, one_line
 
-# The run's folder, which an archive may hold at any depth, and the proof's path in the project.
-_PROOF = re.compile(rf"(|.*?/)proofs/((?:.*/)?{PROOFS_FOLDER}/[^/]+)", re.DOTALL)
 _OUTSIDE = re.compile(r"^/|^\w:|(?:^|/)\.\.(?:/|$)")
-_UNREADABLE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError)
+_UNREADABLE = (zipfile.BadZipFile, zlib.error, OSError, EOFError, RuntimeError, ValueError)
 _ONLY_THE_RUNS = "take only what a run of mdtest wrote"
 
 
@@ -39,7 +37,7 @@ def read_run_proofs(given: str, results_dir: Path, wanted: Collection[str]) -> R
     if os.path.isfile(given) and not given.endswith(".ndjson"):
         try:
             return _from_zip(given, wanted)
-        except (*_UNREADABLE, ValueError) as error:
+        except _UNREADABLE as error:
             raise UsageError(
                 f"{given}: cannot be read as a zip ({one_line(str(error))}); download it again, "
                 "or unpack it and name the folder"
@@ -65,7 +63,7 @@ def _from_folder(folder: Path, wanted: Collection[str]) -> RunProofs:
 
 
 def _from_zip(given: str, wanted: Collection[str]) -> RunProofs:
-    with zipfile.ZipFile(given) as archive:
+    with zipfile.ZipFile(given, metadata_encoding="utf-8") as archive:
         entries = _one_run(given, archive.infolist())
         texts = {p: _text(given, archive, entry) for p, entry in entries.items() if p in wanted}
     return RunProofs(given, texts, sorted(entries.keys() - texts.keys()))
@@ -80,14 +78,17 @@ def _one_run(given: str, entries: Iterable[zipfile.ZipInfo]) -> dict[str, zipfil
         if _OUTSIDE.search(name):
             raise UsageError(f"{given}: {one_line(name)} leads out of the zip; {_ONLY_THE_RUNS}")
         is_of_a_run |= name.rpartition("/")[2] in ("events.ndjson", "report.json")
-        if not name.startswith("__MACOSX/") and (found := _PROOF.fullmatch(name)):
-            if found[2] in runs.setdefault(found[1], {}):
+        # An archive may hold the run's folder at any depth.
+        root, _, path = f"/{name}".partition("/proofs/")
+        *folders, file = path.split("/")
+        if file and folders[-1:] == [PROOFS_FOLDER] and not root.startswith("/__MACOSX"):
+            if path in runs.setdefault(root, {}):
                 raise UsageError(f"{given}: holds {one_line(name)} twice; {_ONLY_THE_RUNS}")
-            runs[found[1]][found[2]] = entry
+            runs[root][path] = entry
     if not (runs or is_of_a_run):
         raise UsageError(f"{given}: holds no run of mdtest; name the zip of a run's folder")
     # A zip of the whole results folder has the last run twice, once through this link.
-    roots = [root for root in runs if root.split("/")[-2:] == ["latest", ""]] or list(runs)
+    roots = [root for root in runs if root.endswith("/latest")] or list(runs)
     if len(roots) > 1:
         raise UsageError(f"{given}: holds the proofs of several runs; unpack it, and name one")
     return runs[roots[0]] if roots else {}
