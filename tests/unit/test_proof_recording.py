@@ -140,6 +140,12 @@ def test_alignment_describes_any_output_and_wildcards_match_like_a_regular_expre
         )
 
 
+def test_a_changed_line_between_wildcards_is_found_by_its_likeness():
+    expected = [Expected(), Expected("sum: 5"), Expected(), Expected(pattern="(")]
+    lines = ["1\n", "sum: 6\n", "2\n", "(\n"]
+    assert align(expected, lines) == [(0, None), (None, 1), (2, None), (None, 3)]
+
+
 def test_long_output_that_differs_at_both_ends_keeps_the_patterns_between():
     expected = [Expected("first"), *[Expected(pattern=r"\d+")] * 1000, Expected("last")]
     lines = [f"{number}\n" for number in ("a", *range(1000), "z")]
