@@ -85,7 +85,7 @@ class AsyncSession:
             raise UsageError(_COMPLETE)
         for warning in spec.warnings:
             run.journal.warn(warning)
-        return await run.dispatcher.run(spec, load_proof(spec, project.workdir))
+        return await run.dispatcher.run(run.new_runner, spec, load_proof(spec, project.workdir))
 
     async def complete(
         self, failed_files: Iterable[PathLike] | None = None, top_slow: Iterable[Slow] | None = None

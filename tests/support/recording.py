@@ -28,6 +28,7 @@ class Turn:
 
     status: str | None = '{"status": "success"}'
     proof: str | None = None
+    faults: object = None
     runs: tuple[str, ...] = ()
     says: str = "Done."
     cost: float | None = 0.01
@@ -148,6 +149,7 @@ class RecordingSandbox:
         else:
             paths = (path for path in tree.walk() if (tree.workdir / path).is_file())
             self.files = {path: (tree.workdir / path).read_bytes() for path in paths}
+            self.files |= tree.changes
 
     async def run(self, command, on_output):
         env = dict(command.env)
@@ -159,6 +161,9 @@ class RecordingSandbox:
         if "ca-certificates.crt" in command.argv[-1]:
             return Exit("exited", 0)
         *_, script, name = command.argv
+        if name.startswith("./"):
+            self.files[name[2:]] = command.stdin.encode()
+            return Exit("exited", 0)
         lines = [s for s in script.splitlines()[1:] if s not in ("{ :", "}", "__mdtest_check")]
         self._record(name, env, "\n".join(lines))
         for line in lines:
@@ -229,6 +234,8 @@ class RecordingSandbox:
         for name, text in ((".test-status.json", turn.status), (".test-proof.md", turn.proof)):
             if text is not None:
                 self.files[name] = text if isinstance(text, bytes) else text.encode()
+        if turn.faults is not None:
+            self.files[".test-faults.json"] = json.dumps(turn.faults).encode()
         for message in _messages(turn):
             data = json.dumps(message).encode() + b"\n"
             for start in range(0, len(data), 7):  # chunks split lines and characters

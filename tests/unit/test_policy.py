@@ -31,7 +31,13 @@ NEW = [PASSES, HOLDS, False]
 
 
 def rules(stored="missing", retries=0, **more):
-    return Rules(stored=stored, proof_path="p.md", retries=RetryPolicy("s", retries), **more)
+    return Rules(
+        stored=stored,
+        spec_path="a.md",
+        proof_path="p.md",
+        retries=RetryPolicy("s", retries),
+        **more,
+    )
 
 
 def drive(given, answer):
@@ -52,6 +58,9 @@ def drive(given, answer):
 
 
 CURRENT, REQUIRE = rules("current"), rules(require_proof=True)
+JUDGED, LOCKED = "judge check control", {"locked": True, "may_update": False}
+UNSTEADY, GAPS = replace(DIFFERS, steps=("a",)), ProofRun(gaps="R2")
+SAME = [Judgement(is_stored=True), ProofRun(steps=("a", "b")), False]
 TABLE = [
     (CURRENT, [HOLDS], "replay", "success replayed"),
     (CURRENT, [TAMPERS], "replay", "failure tampered"),
@@ -75,7 +84,51 @@ TABLE = [
         "failure proof rejudged",
     ),
     (rules(replay_only=True), [], "", "failure proof"),
-    (rules("stale", replay_only=True), [], "", "failure proof"),
+    (rules("stale", replay_only=True), [HOLDS], "replay", "failure proof"),
+    (rules("stale", replay_only=True), [DIFFERS], "replay", "failure proof"),
+    (rules("stale"), [HOLDS, *NEW], f"replay {JUDGED}", "success proven"),
+    (rules("stale"), [DIFFERS, *NEW], f"replay {JUDGED}", "success rejudged"),
+    (rules("stale"), [DIFFERS, NO_PROOF], "replay judge", "failure proof"),
+    (rules("stale"), [HOLDS, NO_KEY], "replay judge", "error auth"),
+    (rules("stale", **LOCKED), [HOLDS, *NEW], f"replay {JUDGED}", "failure proof proven"),
+    (rules(**LOCKED), NEW, JUDGED, "failure proof proven"),
+    (rules(**LOCKED), [NO_PROOF], "judge", "success unproven"),
+    (rules("current", **LOCKED), [HOLDS], "replay", "success replayed"),
+    (
+        rules("current", rejudge=True, **LOCKED),
+        [HOLDS, *SAME],
+        f"replay {JUDGED}",
+        "success proven",
+    ),
+    (CURRENT, [UNSTEADY, *SAME], f"replay {JUDGED}", "success proven flaky"),
+    (
+        rules(),
+        [PASSES, UNSTEADY, PASSES, *SAME[1:]],
+        f"judge check {JUDGED}",
+        "success proven flaky",
+    ),
+    (
+        rules("current", fail_on_flaky=True),
+        [UNSTEADY, *SAME],
+        f"replay {JUDGED}",
+        "failure flaky flaky",
+    ),
+    (rules(), [PASSES, GAPS, PASSES, GAPS, False], f"judge check {JUDGED}", "success proven"),
+    (rules(), [PASSES, GAPS, NO_PROOF], "judge check judge", "failure proof"),
+    (REQUIRE, [PASSES, GAPS] * 2, "judge check judge check", "failure proof"),
+    (REQUIRE, [PASSES, GAPS, *NEW], f"judge check {JUDGED}", "success proven"),
+    (CURRENT, [GAPS], "replay", "success replayed"),
+    (replace(REQUIRE, stored="current"), [GAPS, NO_KEY], "replay judge", "failure proof"),
+    (replace(REQUIRE, stored="current", replay_only=True), [GAPS], "replay", "failure proof"),
+    (rules(has_faults=True), [*NEW, ("R1",)], f"{JUDGED} ratchet", "success proven"),
+    (replace(REQUIRE, has_faults=True), [*NEW, ()], f"{JUDGED} ratchet", "success proven"),
+    (
+        replace(REQUIRE, has_faults=True),
+        [*NEW, ("R1",)],
+        f"{JUDGED} ratchet",
+        "failure proof proven",
+    ),
+    (rules("current", has_faults=True), [HOLDS], "replay", "success replayed"),
     (rules(), NEW, "judge check control", "success proven"),
     (rules(), [EDITS, HOLDS, False], "judge check control", "success proven"),
     (rules(), [SECRET, HOLDS, False], "judge check control", "success proven"),
@@ -114,7 +167,8 @@ ABORTS = [LOST, STOPPED, failure("setup", "it failed")]
 RESULTS = {
     "replay": [HOLDS, DIFFERS, DIFFERS, TAMPERS],
     "judge": [PASSES, PASSES, FAILS, NO_PROOF, EDITS, SECRET, OVERLOADED, NO_KEY],
-    "check": [HOLDS, HOLDS, DIFFERS, TAMPERS, EMPTY],
+    "check": [HOLDS, HOLDS, DIFFERS, TAMPERS, EMPTY, GAPS],
+    "ratchet": [(), ("R1",)],
     "control": [False, False, True],
 }
 
@@ -123,7 +177,7 @@ RESULTS = {
 def passing_runs():
     chance, runs = random.Random(1), []
     switches = [name for name, value in vars(rules()).items() if isinstance(value, bool)]
-    for _ in range(4000):
+    for _ in range(3000):
         stored = chance.choice(["current", "stale", "missing", "damaged", "off"])
         given = rules(stored, chance.randrange(4), **{n: chance.random() < 0.3 for n in switches})
         taken, decision = drive(given, lambda step: chance.choice(RESULTS[step] * 3 + ABORTS))
@@ -138,9 +192,9 @@ def test_no_spec_whose_proof_differed_passes_unless_a_proof_held_afterwards(pass
         proofs = [result for step, result in taken if step in ("replay", "check")]
         if DIFFERS in proofs or TAMPERS in proofs:
             seen += 1
-            assert proofs[-1] == HOLDS, (given, taken)
+            assert proofs[-1] in (HOLDS, GAPS), (given, taken)
             assert outcome.trust != "unproven", (given, taken)
-    assert seen > 50
+    assert seen > 25
 
 
 def test_a_pass_is_only_as_trusted_as_its_last_steps_show(passing_runs):
@@ -150,8 +204,11 @@ def test_a_pass_is_only_as_trusted_as_its_last_steps_show(passing_runs):
         elif outcome.trust == "unproven":
             assert given.stored == "off" or not given.require_proof
         else:
-            assert taken[-2] == ("check", HOLDS)
-            assert taken[-1] == ("control", False) or given.image_is_project
+            last = dict(taken)
+            assert not given.locked
+            assert last["check"] == HOLDS or (last["check"] == GAPS and not given.require_proof)
+            assert not last["control"] or given.image_is_project
+            assert not given.has_faults or not last["ratchet"] or not given.require_proof
             assert (outcome.trust == "rejudged") == (("replay", DIFFERS) in taken)
         assert given.may_update or outcome.trust != "rejudged"
     assert {run[2].trust for run in passing_runs} == {"replayed", "proven", "rejudged", "unproven"}

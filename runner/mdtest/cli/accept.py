@@ -26,6 +26,12 @@ if TYPE_CHECKING:
     metavar="RUN",
     help="Review the new proofs of a run: its folder, its id, or a zip of the folder.",
 )
+@click.option(
+    "--drop-fault",
+    metavar="WHAT",
+    multiple=True,
+    help="Give up a stored fault that the new proof misses. Repeatable.",
+)
 @project_options
 @settings_options
 def command(**given: Any) -> int:
@@ -70,6 +76,6 @@ def command(**given: Any) -> int:
         dialog = Dialog(
             screen, mask, "yes" if given["yes"] else "ask" if has_terminal() else "show"
         )
-        return await accept(sandboxes, dialog, specs, stored, run)
+        return await accept(sandboxes, dialog, specs, stored, run, given["drop_fault"])
 
     return run_standalone(project, backend, work)

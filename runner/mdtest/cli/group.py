@@ -14,6 +14,7 @@ COMMANDS = {
     "run": "Run specs. With no command, this one is meant.",
     "accept": "Review what changed in proofs, and update them. No model.",
     "shell": "Open a shell in a spec's sandbox.",
+    "audit": "Measure which faults each proof would catch.",
     "init": "Write a settings file and a first spec.",
     "doctor": "Check the engine, image, agent, credentials and settings.",
     "show": "Play back a recorded transcript.",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -10,36 +11,22 @@ import click
 from mdtest.cli.common import open_project, project_options
 from mdtest.cli.flags import settings_options, take_settings
 from mdtest.cli.outputs import console_file, output_options, take_outputs
-from mdtest.errors import NoSpecsError, UsageError
+from mdtest.cli.planning import make_plan, selection_options
 from mdtest.text import encodable
 
 if TYPE_CHECKING:
-    from mdtest.events import Listener, Notice
-    from mdtest.plan.suite import Suite
+    from mdtest.events import Listener
     from mdtest.run.config import RunConfig, RunPlan
     from mdtest.sandbox.protocol import Backend
-    from mdtest.specs.project import Project
-    from mdtest.specs.spec import Spec
 
 
 @click.command("run")
-@click.argument("paths", nargs=-1, type=click.Path(), metavar="[PATH]...")
 @click.option("--dry-run", is_flag=True, help="Check everything and list the plan; run nothing.")
 @click.option("--stream", is_flag=True, help="Show the agents' words and commands as they happen.")
 @click.option("-v", "--verbose", is_flag=True, help="Also list the files that were left out.")
-@click.option(
-    "-k", "keywords", metavar="TEXT", multiple=True, help="Only paths or names with TEXT."
-)
-@click.option("--tag", "tags", metavar="TAG", multiple=True, help="Only specs with any such tag.")
-@click.option(
-    "--category", type=click.Choice(["unit", "integration"], False), help="Only this category."
-)
+@selection_options
 @click.option("--changed", is_flag=True, help="Skip specs unchanged since their last success.")
-@click.option("--since", metavar="REF", help="Only specs that the changes since REF affect.")
-@click.option("--failed", is_flag=True, help="Only specs that did not pass last time.")
 @click.option("--resume", is_flag=True, help="Finish a run that was killed or stopped.")
-@click.option("--shard", metavar="I/N", help="Only the Ith of N parts of the suite.")
-@click.option("--timings", metavar="REPORT", help="Balance shards by a report's durations.")
 @click.option("--no-gate", is_flag=True, help="Run integration specs even if a unit spec fails.")
 @click.option("-x", "--fail-fast", is_flag=True, help="Start no more specs after a failure.")
 @click.option("--fail-on-flaky", is_flag=True, help="Fail a spec that passes only on a retry.")
@@ -60,6 +47,7 @@ def command(**given: Any) -> int:
     """
     import anyio
 
+    from mdtest.events import SLOWEST
     from mdtest.report import github
     from mdtest.report.console import open_console
     from mdtest.results.folder import ResultsFolder
@@ -70,7 +58,14 @@ def command(**given: Any) -> int:
     project = open_project(given["workdir"], given["results_dir"], take_settings(given))
     backend = backends.make_backend(project.settings.sandbox)
     options = Options(**{name: given[name] for name in Options.__dataclass_fields__})
-    plan = _plan(project, backend, given)
+    plan = replace(
+        make_plan(project, backend, given),
+        gate=not given["no_gate"],
+        fail_fast=given["fail_fast"],
+        outputs=take_outputs(given),
+        slowest=SLOWEST if given["durations"] is None else given["durations"],
+    )
+    plan.outputs.check()
     config = RunConfig(
         project=project, options=options, seed=encodable(given["seed"] or default_seed())
     )
@@ -98,55 +93,3 @@ async def _run(config: RunConfig, plan: RunPlan, backend: Backend, console: List
         on_signal(run.interrupt, run.preparer.skip_teardowns)
         await run.run_plan()
     return await run.complete()
-
-
-def _plan(project: Project, backend: Backend, given: dict[str, Any]) -> RunPlan:
-    from mdtest.plan.narrowing import narrow
-    from mdtest.plan.preflight import problems_of
-    from mdtest.plan.suite import Filters, load_suite
-    from mdtest.run.config import RunPlan
-
-    suite, problems = load_suite(project, given["paths"])
-    if problems := problems + problems_of(project, backend, suite.specs.values()):
-        raise UsageError(*problems)
-    try:
-        matching = suite.matching(Filters(given["keywords"], given["tags"], given["category"]))
-    except NoSpecsError as error:
-        listed = _left_out(suite) if given["verbose"] else []
-        raise NoSpecsError("\n".join([*listed, str(error)])) from None
-    narrowing = {key: given[key] for key in ("since", "failed", "resume", "shard", "timings")}
-    narrowed = narrow(project, suite, matching, **narrowing)
-    specs, outputs = suite.ordered(narrowed.paths), take_outputs(given)
-    outputs.check()
-    return RunPlan(
-        specs=specs,
-        notices=[*_notices(project, suite, specs, given), *narrowed.notices],
-        shard=narrowed.shard,
-        finished=narrowed.finished,
-        gate=not given["no_gate"],
-        fail_fast=given["fail_fast"],
-        outputs=outputs,
-        slowest=RunPlan.slowest if given["durations"] is None else given["durations"],
-    )
-
-
-def _left_out(suite: Suite) -> list[str]:
-    return [f"left out: {path} ({why})" for path, why in suite.found.left_out.items()]
-
-
-def _notices(
-    project: Project, suite: Suite, specs: list[Spec], given: dict[str, Any]
-) -> list[Notice]:
-    from mdtest.events import Notice
-    from mdtest.plan.checks import orphaned_proofs, run_warnings
-
-    warnings = list(run_warnings(project, specs))
-    if given["dry_run"]:
-        warnings += [
-            f"{path}: a proof whose spec is gone; delete it, or rename it after its spec"
-            for path in orphaned_proofs(project, suite.found.proof_folders)
-        ]
-    details = _left_out(suite) if given["verbose"] else []
-    return [Notice(level="detail", message=encodable(text)) for text in details] + [
-        Notice(level="warning", message=encodable(text)) for text in warnings
-    ]

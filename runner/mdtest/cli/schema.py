@@ -4,9 +4,11 @@ import click
 
 
 @click.command("schema")
-@click.argument("name", type=click.Choice(["report", "events", "settings"], case_sensitive=False))
+@click.argument(
+    "name", type=click.Choice(["report", "events", "audit", "settings"], case_sensitive=False)
+)
 def command(name: str) -> None:
-    """Print the JSON Schema of report.json, of a line of events.ndjson, or of mdtest.toml."""
+    """Print the JSON Schema of report.json, a line of events.ndjson, audit.json or mdtest.toml."""
     from mdtest.report.files import print_report
     from mdtest.report.schemas import schema_text
 

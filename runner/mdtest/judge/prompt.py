@@ -118,7 +118,7 @@ def build_prompt(
         )
     )
     if spec.settings.setup or spec.settings.services:
-        parts.append(_prepared(spec))
+        parts.append(prepared_facts(spec))
     numbered = list_items(spec.text) if spec.uses_proofs else ()
     if numbered:
         lines = (f"{each.id}: {one_line(each.text, 120)}" for each in numbered)
@@ -134,13 +134,13 @@ def build_prompt(
     parts.append(verdict + (_WRITE_IN_PLACE if spec.soft else ""))
     if old_proof:
         repair = _OLD_PROOF.format(path=old_proof.path, proof_file=PROOF_FILE)
-        parts.append(f"{repair}\n\n{_fenced(old_proof.text.rstrip())}")
+        parts.append(f"{repair}\n\n{fenced(old_proof.text.rstrip())}")
     findings = {_STORED_DIFFERED: stored_mismatch, _NEW_DIFFERED: new_mismatch, _GAPS: gaps}
-    parts += [f"{heading}\n\n{_fenced(text)}" for heading, text in findings.items() if text]
+    parts += [f"{heading}\n\n{fenced(text)}" for heading, text in findings.items() if text]
     return "\n\n".join(parts) + "\n"
 
 
-def _prepared(spec: Spec) -> str:
+def prepared_facts(spec: Spec) -> str:
     facts = []
     if spec.settings.services:
         hosts = ", ".join(f"`{name}`" for name in spec.settings.services)
@@ -152,6 +152,6 @@ def _prepared(spec: Spec) -> str:
     return " ".join(facts)
 
 
-def _fenced(text: str) -> str:
+def fenced(text: str) -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
     return f"{fence}text\n{text}\n{fence}"

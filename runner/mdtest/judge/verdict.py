@@ -28,6 +28,8 @@ class Verdict:
     notes: tuple[str, ...] = ()
     not_shown: dict[str, str] = field(default_factory=dict)
     """Why the proof does not show a requirement, by its id."""
+    dismissed: dict[str, str] = field(default_factory=dict)
+    """Why a surviving fault is outside the spec, by its id."""
 
 
 def read_verdict(file: File, mask: Callable[[str], str]) -> Verdict:
@@ -40,7 +42,7 @@ def read_verdict(file: File, mask: Callable[[str], str]) -> Verdict:
     except ValueError:
         return Verdict("bad-status", f"{STATUS_FILE} is not text")
     try:
-        fields = json.loads(_unfenced(text), object_pairs_hook=_one_of_each, strict=False)
+        fields = json.loads(unfenced(text), object_pairs_hook=_one_of_each, strict=False)
         status = fields["status"].strip().lower()
         error, notes = as_text(fields.get("error")).strip(), fields.get("notes") or []
         notes = [as_text(note) for note in (notes if isinstance(notes, list) else [notes])[:50]]
@@ -55,7 +57,8 @@ def read_verdict(file: File, mask: Callable[[str], str]) -> Verdict:
     notes += [error] if status == "success" else []
     kept = tuple(shorten(mask(note), 2000) for note in notes if note.strip())
     if status == "success":
-        return Verdict(None, notes=kept, not_shown=_not_shown(fields, mask))
+        not_shown = _reasons(fields.get("notshown") or fields.get("not_shown"), mask)
+        return Verdict(None, None, kept, not_shown, _reasons(fields.get("dismissed"), mask))
     return Verdict("verdict", shorten(mask(error), 8000) or "the agent gave no reason", kept)
 
 
@@ -86,9 +89,8 @@ def outside(changes: Iterable[Change], globs: tuple[str, ...], *, added: bool) -
     return [c for c in changes if (c.kind == "added") == added and not allowed.match(c.path)]
 
 
-def _not_shown(fields: dict[str, object], mask: Callable[[str], str]) -> dict[str, str]:
-    """A requirement with no reason is left out, and so counts as missing."""
-    given = fields.get("notshown") or fields.get("not_shown")
+def _reasons(given: object, mask: Callable[[str], str]) -> dict[str, str]:
+    """By id. One with no reason is left out, so that a requirement counts as missing."""
     pairs = given.items() if isinstance(given, dict) else ()
     return {id.upper(): mask(why) for id, why in pairs if isinstance(why, str) and why.strip()}
 
@@ -102,7 +104,7 @@ def _as_glob(path: str) -> str:
     return path if re.fullmatch(r"[\w./-]+", path) else escape(path)
 
 
-def _unfenced(text: str) -> str:
+def unfenced(text: str) -> str:
     first, _, rest = text.partition("\n")
     if re.fullmatch(r"(```+|~~~+) ?\w*\s*", first[:100]):
         return rest.rstrip(first[0])

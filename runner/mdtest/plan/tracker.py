@@ -46,9 +46,14 @@ class ChecksumTracker:
         tree: Callable[[], Awaitable[Tree]],
         warn: Callable[[str], None],
         always: bool,
+        flaky_counts: bool = True,
     ) -> None:
-        """`always` is --changed. It needs the history, so a newer one is a UsageError."""
+        """`always` is --changed. It needs the history, so a newer one is a UsageError.
+
+        Without `flaky_counts`, a flaky pass is as good as none.
+        """
         self._project, self._tree, self._warn, self._always = project, tree, warn, always
+        self._flaky_counts = flaky_counts
         self._results = ResultsFolder(project.results_dir)
         self._warnings: list[str] = []
         self._history = History(self._results, self._warnings.append)
@@ -63,9 +68,14 @@ class ChecksumTracker:
             self._results.prepare()
         self._began_ns, self._top = time.time_ns(), top_names(project)
 
-    async def status(self, spec: Spec, env: Mapping[str, str], image_id: str) -> ChecksumStatus:
-        """Before a spec's first attempt. `env` is the environment that the project declares."""
-        return await self._in_thread(lambda: self._status(spec, env, image_id))
+    async def status(
+        self, spec: Spec, env: Mapping[str, str], image_id: str, may_skip: bool = True
+    ) -> ChecksumStatus:
+        """Before a spec's first attempt. `env` is the environment that the project declares.
+
+        Without `may_skip`, the spec counts as changed: this run asks more than a pass has shown.
+        """
+        return await self._in_thread(lambda: self._status(spec, env, image_id, may_skip))
 
     async def confirm(self, status: ChecksumStatus, *, stored_proof: bool) -> str | None:
         """After a success: the checksum to remember, or None if an input changed in this run.
@@ -123,10 +133,12 @@ class ChecksumTracker:
             while self._warnings:
                 self._warn(self._warnings.pop(0))
 
-    def _status(self, spec: Spec, env: Mapping[str, str], image_id: str) -> ChecksumStatus:
+    def _status(
+        self, spec: Spec, env: Mapping[str, str], image_id: str, may_skip: bool
+    ) -> ChecksumStatus:
         fingerprint = self._checksums.take(spec, env, image_id)
         checksum, unchanged = fingerprint.checksum, False
-        if checksum and (self._always or spec.settings.inputs):
+        if checksum and may_skip and (self._always or spec.settings.inputs):
             unchanged = checksum == self._own.get(spec.path, self._passing.get(spec.path))
         if unchanged and self._always:
             self._warnings += self._dead_globs.warnings(spec)
@@ -159,7 +171,7 @@ class ChecksumTracker:
     @cached_property
     def _passing(self) -> dict[str, str]:
         try:
-            return self._history.passing_checksums()
+            return self._history.passing_checksums(flaky_too=self._flaky_counts)
         except MdtestError as error:
             self._warnings.append(str(error))
             return {}

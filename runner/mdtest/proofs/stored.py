@@ -77,7 +77,12 @@ def read_proof(text: str, shown: str) -> ProofText:
 
 def store_proof(spec: Spec, root: Path, content: str) -> None:
     """Write a spec's proof below `root`, atomically. Raises OSError."""
-    file = root / spec.proof_path
+    store_beside(spec.proof_path, root, content)
+
+
+def store_beside(path: str, root: Path, content: str) -> None:
+    """The same for any file of a proofs folder."""
+    file = root / path
     if not file.parent.resolve().is_relative_to(root.resolve()):
         raise PermissionError(0, "its folder links outside the workdir")
     write_file(file, content)

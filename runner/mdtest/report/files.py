@@ -45,6 +45,20 @@ class Outputs:
         targets = (_resolve(given) for given in _requested(self).values() if given)
         return [target for target in targets if not _is_stream(target)]
 
+    def remove_old(self) -> None:
+        """If this run is killed, an earlier run's green report must not stand in for it."""
+        for file in self.files:
+            with suppress(OSError):
+                os.unlink(file)
+
+    def write_json(self, text: str) -> None:
+        """For a command with a JSON report of its own. Raises MdtestError."""
+        try:
+            if self.json:
+                _write([text.encode()], _resolve(self.json))
+        except OSError as error:
+            raise MdtestError(_failure(str(self.json), error)) from None
+
     def check(self) -> None:
         """Make the folders, or raise UsageError, before a run spends anything."""
         problems = []
@@ -70,7 +84,7 @@ class Reports:
     """Listens to a run, and writes its reports."""
 
     def __init__(self, folder: RunFolder | None, outputs: Outputs) -> None:
-        self._run = RunSummary(folder)
+        self._run, self._outputs = RunSummary(folder), outputs
         self._targets = {name: _resolve(given) for name, given in _requested(outputs).items()}
         self._failures: list[str] = []
 
@@ -79,7 +93,7 @@ class Reports:
             return
         self._run.add(happening)
         if isinstance(happening, Plan):
-            self._remove_old_outputs()
+            self._outputs.remove_old()
         elif isinstance(happening, FileEnd) and self._run.folder:
             self._write_spec(self._run.folder, happening.result.slug)
 
@@ -96,13 +110,6 @@ class Reports:
             except Exception as error:  # one reporter's fault must not lose the others
                 failures.append(_failure("stdout" if target == _STDOUT else target, error))
         return failures
-
-    def _remove_old_outputs(self) -> None:
-        # If this run is killed, an earlier run's green report must not stand in for it.
-        for target in self._targets.values():
-            if not _is_stream(target):
-                with suppress(OSError):
-                    os.unlink(target)
 
     def _write_spec(self, folder: RunFolder, slug: str) -> None:
         from mdtest.report.nunit import render_spec

@@ -17,7 +17,7 @@ _LIST_LIMIT = 10
 _ICONS = {"success": "✅", "failure": "❌", "error": "⚠️", "skipped": "⏭️", "planned": "📋"}
 
 
-class _Comment:
+class Comment:
     def __init__(self) -> None:
         self.parts: list[str] = []
         self._size = 0
@@ -39,7 +39,7 @@ class _Comment:
 
 def render(run: RunSummary) -> Iterator[str]:
     specs, totals = run.specs, run.totals
-    comment = _Comment()
+    comment = Comment()
     icon = "❌" if not run.ok else "✅" if totals.passed else "⏭️"
     comment.add(
         f"{MARKER}\n## {icon} mdtest: {describe.run_status(run)}\n\n"
@@ -48,7 +48,7 @@ def render(run: RunSummary) -> Iterator[str]:
     )
     groups = describe.group_by_cause(specs)
     explained = {describe.message(group[0]) for group in groups}
-    problems = [_block(problem, 1500) for problem in run.problems if problem not in explained]
+    problems = [code_block(problem, 1500) for problem in run.problems if problem not in explained]
     comment.fill(problems, 8_000, "more problem")
 
     # Few failures get room for long diffs; many get a little each.
@@ -60,7 +60,7 @@ def render(run: RunSummary) -> Iterator[str]:
     comment.fill([_changed(result, room) for result in changed], 50_000, "more changed proof")
     comment.add(_uncommitted(run, [result for result in passed if result.proof_uncommitted]))
     comment.fill([text for spec in specs if (text := _unshown(spec.result))], 56_000, "more spec")
-    warnings = [f"- ⚠️ {_code(warning, 300)}\n" for warning in run.warnings]
+    warnings = [f"- ⚠️ {code_span(warning, 300)}\n" for warning in run.warnings]
     warnings += [line for spec in specs for line in _warnings(spec)]
     comment.fill(warnings, 58_000, "more warning")
 
@@ -69,64 +69,66 @@ def render(run: RunSummary) -> Iterator[str]:
         ordered = sorted((spec.result for spec in specs), key=lambda result: not result.failed)
         comment.fill([_row(result) for result in ordered], _LIMIT - 1_000, "more spec")
         comment.add("</details>\n\n")
-    comment.add(f"Run {_code(run.run_id, 80)} · seed {_code(run.seed, 80)}\n")
+    comment.add(f"Run {code_span(run.run_id, 80)} · seed {code_span(run.seed, 80)}\n")
     yield "".join(comment.parts)
 
 
 def _failure(run: RunSummary, group: list[SpecResult], room: int) -> str:
     first = group[0]
-    title = _code(first.test_file) if len(group) == 1 else plural(len(group), "spec")
+    title = code_span(first.test_file) if len(group) == 1 else plural(len(group), "spec")
     text = f"### {_ICONS[first.status]} {title}: {describe.outcome(first)}\n\n"
     if len(group) > 1:
-        names = [_code(result.test_file) for result in group]
+        names = [code_span(result.test_file) for result in group]
         text += f"Specs: {describe.name_list(names, 10)}\n\n"
-    text += _block(describe.cause(first), room // 2) + _weakenings(first) + _diffs(first, room // 2)
+    text += (
+        code_block(describe.cause(first), room // 2) + _weakenings(first) + _diffs(first, room // 2)
+    )
     for check in [c for c in first.checks if c.status == "failed"][:3]:
         if check.log:
-            text += f"The app logged during {_code(check.name)}:\n\n{_block(check.log, room // 6)}"
+            text += f"The app logged during {code_span(check.name)}:\n\n"
+            text += code_block(check.log, room // 6)
         if check.screenshot:
-            text += f"📷 report.html has a screenshot of {_code(check.name)}.\n\n"
+            text += f"📷 report.html has a screenshot of {code_span(check.name)}.\n\n"
     return text + (_accept(run, first) if proofs.changed(first) and len(group) == 1 else "")
 
 
 def _changed(result: SpecResult, room: int) -> str:
-    proof = f" {_code(result.proof_file)}" if result.proof_file else ""
+    proof = f" {code_span(result.proof_file)}" if result.proof_file else ""
     rejudged = result.trust == "rejudged"
     why = describe.TRUST["rejudged"] if rejudged else "its proof changed: review the new proof"
     return (
-        f"### 🔁 {_code(result.test_file)}: {'rejudged' if rejudged else 'changed proof'}\n\n"
+        f"### 🔁 {code_span(result.test_file)}: {'rejudged' if rejudged else 'changed proof'}\n\n"
         f"It passed, but {why}{proof}.\n\n{_weakenings(result)}{_diffs(result, room)}"
     )
 
 
 def _accept(run: RunSummary, result: SpecResult) -> str:
     command = proofs.accept_command(result, run.default_path)
-    return f"To take the new proof:\n\n{_block(command, 1_000)}"
+    return f"To take the new proof:\n\n{code_block(command, 1_000)}"
 
 
 def _uncommitted(run: RunSummary, results: list[SpecResult]) -> str:
     if not results:
         return ""
-    names = describe.name_list([_code(result.test_file) for result in results], 5)
+    names = describe.name_list([code_span(result.test_file) for result in results], 5)
     command = shlex.join(["mdtest", "accept", "--from", run.default_path])
     return (
         f"### ⚠️ {plural(len(results), 'proof')} not committed\n\n"
         f"Specs: {names}. Until a spec's proof is committed, every run calls the model for it. "
-        f"Review and take them from this run's folder:\n\n{_block(command, 300)}"
+        f"Review and take them from this run's folder:\n\n{code_block(command, 300)}"
     )
 
 
 def _weakenings(result: SpecResult) -> str:
-    items = [f"**{label}**: {_code(text)}" for label, text in proofs.weakenings(result.review)]
+    items = [f"**{label}**: {code_span(text)}" for label, text in proofs.weakenings(result.review)]
     return _list(items, "- ") + "\n" if items else ""
 
 
 def _unshown(result: SpecResult) -> str:
-    if not (items := [_code(line, 420) for line in proofs.unshown(result)]):
+    if not (items := [code_span(line, 420) for line in proofs.unshown(result)]):
         return ""
-    return (
-        f"- {_code(result.test_file)}: {proofs.requirement_count(result)}\n{_list(items, '  - ')}"
-    )
+    count = proofs.requirement_count(result)
+    return f"- {code_span(result.test_file)}: {count}\n{_list(items, '  - ')}"
 
 
 def _list(items: list[str], bullet: str) -> str:
@@ -139,7 +141,7 @@ def _diffs(result: SpecResult, room: int) -> str:
     found, more = every[:3], len(every[3:])
     rest = f"_{plural(more, 'more proof diff')} left out._\n\n" if more else ""
     shown = "".join(
-        f"↳ {_code(title, 300)}\n\n{_block(diff, room // len(found), 'diff')}"
+        f"↳ {code_span(title, 300)}\n\n{code_block(diff, room // len(found), 'diff')}"
         for title, diff in found
     )
     return shown + rest
@@ -148,10 +150,13 @@ def _diffs(result: SpecResult, room: int) -> str:
 def _warnings(spec: SpecSummary) -> Iterator[str]:
     result = spec.result
     if result.flaky and not result.failed:
-        why = "".join(f", after {_code(describe.message(a))}" for a in spec.earlier_failures[:1])
-        yield f"- ⚠️ {_code(result.test_file)} is flaky: passed on attempt {result.attempts}{why}\n"
+        why = "".join(
+            f", after {code_span(describe.message(a))}" for a in spec.earlier_failures[:1]
+        )
+        name = code_span(result.test_file)
+        yield f"- ⚠️ {name} is flaky: passed on attempt {result.attempts}{why}\n"
     for warning in describe.warnings(result)[:5]:
-        yield f"- ⚠️ {_code(result.test_file)}: {_code(warning, 300)}\n"
+        yield f"- ⚠️ {code_span(result.test_file)}: {code_span(warning, 300)}\n"
 
 
 def _row(result: SpecResult) -> str:
@@ -166,22 +171,22 @@ def _row(result: SpecResult) -> str:
     if result.attempts:
         parts.append(describe.duration(result.duration_ms))
     if result.status == "skipped" and result.error:
-        parts.append(_code(result.error, 120))
-    return f"- {_ICONS[result.status]} {_code(result.test_file)} {' · '.join(parts)}\n"
+        parts.append(code_span(result.error, 120))
+    return f"- {_ICONS[result.status]} {code_span(result.test_file)} {' · '.join(parts)}\n"
 
 
 def _backticks(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
-def _code(text: str, limit: int = 160) -> str:
+def code_span(text: str, limit: int = 160) -> str:
     # GitHub reads no span whose delimiter is longer than 80 backticks.
     line = re.sub("(`{20})(?=`)", r"\1 ", defuse(one_line(text, limit))) or " "
     ticks, pad = _backticks(line, 1), " " * ("`" in line)
     return f"{ticks}{pad}{line}{pad}{ticks}"
 
 
-def _block(text: str, limit: int, language: str = "text") -> str:
+def code_block(text: str, limit: int, language: str = "text") -> str:
     # GitHub takes any fence of 255 backticks or more as the end of the block.
     shown = re.sub("(`{100})(?=`)", r"\1 ", shorten(printable(shorten(text, limit * 2)), limit))
     # Some hosts and bots obey a line such as /merge, and do not know where a long fence ends.

@@ -7,6 +7,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import core_schema
 
 from mdtest.events import Event
+from mdtest.events.audit import Audit
 from mdtest.report.encoding import json_text
 from mdtest.report.report_json import Report
 from mdtest.specs.settings import Settings
@@ -23,8 +24,13 @@ class _Plain(GenerateJsonSchema):
 
 
 def schema_text(name: str) -> str:
-    """`report`, `events` (one line of the log) or `settings`."""
-    models: dict[str, Any] = {"report": Report, "events": Event, "settings": Settings}
+    """`report`, `events` (one line of the log), `audit` or `settings`."""
+    models: dict[str, Any] = {
+        "report": Report,
+        "events": Event,
+        "audit": Audit,
+        "settings": Settings,
+    }
     schema = TypeAdapter(models[name]).json_schema(schema_generator=_Plain)
     if name == "events":
         schema["required"] = ["schema", "type", "timestamp", "runId", "seed"]

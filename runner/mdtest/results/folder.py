@@ -116,6 +116,9 @@ class ResultsFolder:
     def run(self, run_id: str) -> RunFolder:
         return RunFolder(self.path / "runs" / _one_name(run_id))
 
+    def audit(self, run_id: str) -> RunFolder:
+        return RunFolder(self.path / "audits" / _one_name(run_id))
+
     def runs(self) -> list[RunFolder]:
         """Every run that has a log, in no particular order."""
         return [RunFolder(log.parent) for log in self.path.glob("runs/*/events.ndjson")]
@@ -127,9 +130,9 @@ class ResultsFolder:
         """Make the folder, which ignores itself in git."""
         if not make_folder(self.path).joinpath(".gitignore").exists():
             # In a folder that holds the user's files too, ignore only what mdtest writes.
-            ours = {"runs", "latest"}
+            ours = {"runs", "audits", "latest"}
             shared = any(p.name not in ours and p.name[0] != "." for p in self.path.iterdir())
-            rules = "/.gitignore\n/runs/\n/latest\n/*.db*\n/*.key\n" if shared else "*\n"
+            rules = "/.gitignore\n/runs/\n/audits/\n/latest\n/*.db*\n/*.key\n" if shared else "*\n"
             write_file(self.path / ".gitignore", rules)
 
     def new_run(self, run_id: str) -> RunFolder:

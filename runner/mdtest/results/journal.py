@@ -84,6 +84,10 @@ class Journal:
         if error:
             self._disk_failed(error)
 
+    def silent(self) -> "Journal":
+        """One that masks the same secrets, and neither writes nor shows anything."""
+        return Journal(self.folder, "", self.secrets)
+
     def warn(self, message: str) -> None:
         self.emit(Notice(level="warning", message=message))
 

@@ -1,7 +1,7 @@
 """`mdtest accept`: replay, ask, correct, check again, and only then write."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Literal
 
@@ -9,14 +9,16 @@ from anyio import CapacityLimiter, Event, to_thread
 
 from mdtest.errors import ExitCode, MdtestError
 from mdtest.plan.preflight import jobs_of
+from mdtest.proofs.faults import Fault, faults_path, faults_text, load_faults
 from mdtest.proofs.format import Proof
 from mdtest.proofs.next_steps import command_for
 from mdtest.proofs.replayer import ReplayResult
-from mdtest.proofs.stored import Stored, load_proof, store_proof
+from mdtest.proofs.stored import Stored, load_proof, store_beside, store_proof
 from mdtest.proofs.writer import rewrite
 from mdtest.review import proposal as proposals
 from mdtest.review.dialog import Dialog
 from mdtest.review.proposal import NotAcceptableError, Proposal
+from mdtest.review.ratchet import faults_to_drop
 from mdtest.review.run_proofs import RunProofs
 from mdtest.review.spec_change import earlier_text, from_stale
 from mdtest.review.verification import refuse_unfinished, refuse_unstorable, verify
@@ -35,6 +37,7 @@ async def accept(
     specs: Sequence[Spec],
     stored: Mapping[str, Stored],
     run: RunProofs | None,
+    droppable: Collection[str] = (),
 ) -> int:
     """Review each spec's proof, or the one that `run` has for it. Return the exit code."""
     limiter = CapacityLimiter(jobs_of(sandboxes.config.project.settings))
@@ -49,7 +52,7 @@ async def accept(
             finally:
                 await turn.wait()
                 review.introduce()
-            outcomes[await review.settle()] += 1
+            outcomes[await review.settle(droppable)] += 1
         except MdtestError as error:
             repeats = any(str(error) == str(earlier) for earlier in errors[-1:])
             label = "refused" if isinstance(error, NotAcceptableError) else "error"
@@ -104,7 +107,7 @@ class _Review:
         if self._proposal is None or self._proposal.questions:
             self._dialog.say(f"\n{self._spec.path}", "bold")
 
-    async def settle(self) -> Outcome:
+    async def settle(self, droppable: Collection[str]) -> Outcome:
         assert self._proposal
         proposal, spec = self._proposal, self._spec
         if not proposal.questions:
@@ -124,10 +127,12 @@ class _Review:
             chosen = [section for section in sections if section not in declined]
             proof = proposals.parsed(rewrite(proof, self._replayed, chosen), spec.proof_path)
             self._refuse_weaker(proposal.proof, proof)
-        warnings = await verify(
+        warnings, seconds = await verify(
             proof, spec, self._sandboxes, left_out, is_stored=proposal.is_stored
         )
-        self._write(proof.source.text)
+        dropped = await faults_to_drop(proof, seconds, spec, self._sandboxes, left_out, droppable)
+        self._write(proof.source.text, dropped)
+        warnings += [self._mask(f"dropped the fault {fault}") for fault in dropped]
         for warning in warnings:
             self._dialog.tell("warning", warning, "yellow")
         self._dialog.tell("wrote", spec.proof_path, "green")
@@ -156,7 +161,7 @@ class _Review:
                 f"Edit {self._spec.proof_path} yourself."
             )
 
-    def _write(self, text: str) -> None:
+    def _write(self, text: str, dropped: list[Fault]) -> None:
         spec = self._spec
         if load_proof(spec, self._workdir).text != self._stored.text:
             raise NotAcceptableError(f"{spec.proof_path} was edited meanwhile; accept again")
@@ -165,5 +170,8 @@ class _Review:
                 text = text.replace("\n", "\r\n")
         try:
             store_proof(spec, self._workdir, text)
+            if dropped:
+                kept = [fault for fault in load_faults(spec, self._workdir) if fault not in dropped]
+                store_beside(faults_path(spec), self._workdir, faults_text(kept))
         except OSError as error:
             raise MdtestError(f"{spec.proof_path}: cannot be written ({error.strerror})") from None

@@ -38,8 +38,8 @@ def refuse_unstorable(text: str, sandboxes: Standalone) -> None:
 
 async def verify(
     proof: Proof, spec: Spec, sandboxes: Standalone, left_out: Collection[int], *, is_stored: bool
-) -> list[str]:
-    """Return warnings, or raise NotAcceptableError. Every rule for a new proof belongs here.
+) -> tuple[list[str], float]:
+    """Return warnings and the seconds that the proof takes, or raise NotAcceptableError.
 
     `left_out` numbers the checks that were not accepted, and so may still differ. `is_stored` says
     that this is the stored proof with corrected output.
@@ -60,7 +60,7 @@ async def verify(
         warnings.append(
             f"the proof {ran.added}; check that it does not supply what the project lacks"
         )
-    return [*warnings, *filter(None, [pinned_date(proof)]), *log.warnings]
+    return [*warnings, *filter(None, [pinned_date(proof)]), *log.warnings], ran.seconds
 
 
 def _check_coverage(proof: Proof, spec: Spec, is_stored: bool) -> list[str]:

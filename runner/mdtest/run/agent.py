@@ -10,6 +10,7 @@ from mdtest.agents.registry import agents_of
 from mdtest.errors import CredentialsError
 from mdtest.events import Entry
 from mdtest.gateway.relay import Relay
+from mdtest.judge.task import Task
 from mdtest.proofs.recorder import PROGRAMS
 from mdtest.results.journal import Journal
 from mdtest.results.transcript import Transcript
@@ -21,7 +22,7 @@ from mdtest.sandbox.protocol import Command, Exit, Stream
 from mdtest.sandbox.scripts import OUT_OF_MEMORY
 from mdtest.secrets import SHORTEST_CREDENTIAL
 from mdtest.specs.settings import Settings
-from mdtest.specs.workdir import PROOF_FILE, STATUS_FILE
+from mdtest.specs.workdir import FAULTS_FILE, PROOF_FILE, STATUS_FILE
 from mdtest.text import shorten
 
 LINGER_SECONDS = 3
@@ -75,21 +76,25 @@ class AgentRun:
         self._exit: Exit | None = None
         self._last_text = ""
 
-    async def run(self, prepared: PreparedSandbox, prompt: str) -> None:
+    async def run(self, prepared: PreparedSandbox, prompt: str, task: Task) -> None:
         """Return once the agent exits, times out, passes `max_cost` or lingers after its result."""
         try:
             async with self.relay.open(prepared, self._settings, self._login.variables) as login:
-                await self._run(prepared, prompt, login)
+                await self._run(prepared, prompt, task, login)
         finally:
             self.reader.tokens = self.relay.complete(self.reader.tokens)
             self.reader.model = self.reader.model or self.relay.model
 
-    async def _run(self, prepared: PreparedSandbox, prompt: str, login: Mapping[str, str]) -> None:
+    async def _run(
+        self, prepared: PreparedSandbox, prompt: str, task: Task, login: Mapping[str, str]
+    ) -> None:
         transcript, reader = self._transcript, self.reader
         argv, needs = self.agent.command(self._settings.model, self._max_cost, login)
         files = {"MDTEST_STATUS_FILE": STATUS_FILE, "MDTEST_PROOF_FILE": PROOF_FILE}
+        if task.answer_file == FAULTS_FILE:
+            files["MDTEST_FAULTS_FILE"] = FAULTS_FILE
         paths = {name: f"{prepared.workdir}/{file}" for name, file in files.items()}
-        env = {**needs, **prepared.env, **login, **paths}
+        env = {**needs, **prepared.env, **login, **paths, "MDTEST_TASK": task.name}
         command = Command(
             argv, prepared.time_left, env, prompt, clears=tuple(files.values()), path=[PROGRAMS]
         )

@@ -1,44 +1,41 @@
 """Carrying out the steps of one attempt. It reports what happened, and decides nothing."""
 
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from typing import Literal
 
-from anyio import lowlevel, to_thread
+from anyio import CapacityLimiter, lowlevel, to_thread
 
 from mdtest.events import Phase
 from mdtest.judge.prompt import OldProof, build_prompt
+from mdtest.judge.task import Task
 from mdtest.judge.verdict import (
-    STATUS_LIMIT,
-    added_files,
     edited_files,
-    outside,
-    read_verdict,
     tampering,
 )
 from mdtest.plan.request import request_for
 from mdtest.proofs.comparison import compare
 from mdtest.proofs.coverage import coverage, gaps, pinned_date
-from mdtest.proofs.evidence import Evidence
+from mdtest.proofs.faults import load_faults
 from mdtest.proofs.format import PROOF_LIMIT, ProofFormatError, ProofText, parse_proof
 from mdtest.proofs.placeholder import with_placeholder
 from mdtest.proofs.recorder import OLD_PROOF, Recorder
-from mdtest.proofs.replayer import Replayer
 from mdtest.proofs.stored import Stored
 from mdtest.proofs.writer import decode_written, stamp
 from mdtest.results.attempt import AttemptLog
-from mdtest.results.journal import Journal
 from mdtest.run.agent import AgentRun, Logins
 from mdtest.run.budget import Budget
 from mdtest.run.history import AttemptOutcome, History, Judgement, ProofRun, failure, no_verdict
-from mdtest.run.policy import new_mismatch, stored_mismatch
+from mdtest.run.policy import new_gaps, new_mismatch, stored_mismatch
+from mdtest.run.proof_runs import holds_without_project, run_on_clean_copy
+from mdtest.run.scoring import Scorer
 from mdtest.sandbox.prepare import PreparedSandbox, Preparer
 from mdtest.sandbox.protocol import File, Sandbox
 from mdtest.sandbox.scripts import OUT_OF_MEMORY
 from mdtest.specs.reading import MAX_BYTES
 from mdtest.specs.spec import Spec
-from mdtest.specs.workdir import PROOF_FILE, STATUS_FILE
+from mdtest.specs.workdir import PROOF_FILE
 from mdtest.text import one_line
 
 _NO_COMMAND = "has no `console` block with a command"
@@ -52,13 +49,14 @@ class Attempt:
         log: AttemptLog,
         preparer: Preparer,
         env: Callable[[], Awaitable[Mapping[str, str]]],
+        task: Task,
     ) -> None:
         self._spec, self._log, self._preparer, self._env = spec, log, preparer, env
         self._workdir, self._mask = preparer.workdir, log.transcript.mask
-        self._stored = stored
+        self._stored, self._task = stored, task
         self._not_shown: Mapping[str, str] = {}
         self._proof: ProofText | None = None
-        self._proof_seconds = 0.0
+        self.proof_seconds = 0.0
         self.agent: AgentRun | None = None
         """Set once an agent has started."""
         self.notes: tuple[str, ...] = ()
@@ -97,7 +95,7 @@ class Attempt:
                 self.agent = agent
                 try:
                     async with self._recorder(prepared):
-                        await agent.run(prepared, prompt)
+                        await agent.run(prepared, prompt, self._task)
                 finally:
                     budget.add(agent.reader.cost_usd or 0.0)
                 judged = Judgement(await self._read_verdict(agent, prepared))
@@ -127,15 +125,19 @@ class Attempt:
     async def control(self) -> bool:
         """Whether the new proof also holds without the project."""
         assert self._proof
-        # Its output is of no interest, and would read like a failure in the transcript.
-        replayer = Replayer(parse_proof(self._proof), self._workdir, self._mask, lambda entry: None)
-        # With no project it may well wait for ever, say for a server.
-        seconds = 2 * self._proof_seconds + 5
-        request, settings, env = request_for(self._spec), self._spec.settings, await self._env()
-        async with self._preparer.prepare_empty(
-            request, settings, env, self._log, seconds
-        ) as empty:
-            return (await replayer.run(empty.sandbox, env, seconds, to_the_end=False)).holds
+        proof, env = parse_proof(self._proof), await self._env()
+        return await holds_without_project(
+            proof, self._spec, self._preparer, env, self._log, self.proof_seconds
+        )
+
+    async def ratchet(self, sandboxes: CapacityLimiter) -> tuple[str, ...]:
+        """Try the faults that the old proof caught on the new one. Return those that it misses."""
+        assert self._proof
+        faults = load_faults(self._spec, self._preparer.context.project.workdir)
+        self._log.transcript.note("trying the stored faults on the new proof")
+        scorer = Scorer(self._spec, self._preparer, await self._env(), self._log.journal, sandboxes)
+        lost = await scorer.lost(parse_proof(self._proof), self.proof_seconds, faults)
+        return tuple(self._mask(str(fault)) for fault in lost)
 
     @asynccontextmanager
     async def _prepare(self, phase: Phase) -> AsyncIterator[PreparedSandbox]:
@@ -146,15 +148,15 @@ class Attempt:
 
     def _prompt(self, history: History) -> str:
         old = self._stored.text
-        missing = next((each.check.gaps for each in history[::-1] if each.check), None)
-        return build_prompt(
+        judging = build_prompt(
             self._spec,
             self._workdir,
             stored_mismatch(history),
             new_mismatch(history),
             OldProof(self._mask(old), OLD_PROOF) if old and old.strip() else None,
-            missing,
+            new_gaps(history),
         )
+        return self._task.prompt(self._spec, judging)
 
     @asynccontextmanager
     async def _recorder(self, prepared: PreparedSandbox) -> AsyncIterator[None]:
@@ -174,8 +176,10 @@ class Attempt:
     @asynccontextmanager
     async def _sandbox_for_recording(self) -> AsyncIterator[Sandbox]:
         """Nothing of it is shown or kept: the proof's check will show the same."""
-        journal, request = self._log.journal, request_for(self._spec)
-        log = AttemptLog(Journal(journal.folder, "", journal.secrets), "recording", 1)
+        request, log = (
+            request_for(self._spec),
+            AttemptLog(self._log.journal.silent(), "recording", 1),
+        )
         settings, env = self._spec.settings.model_copy(update={"artifacts": ()}), await self._env()
         async with self._preparer.prepare(request, settings, env, log, "check") as prepared:
             yield prepared.sandbox
@@ -184,8 +188,8 @@ class Attempt:
         self, agent: AgentRun, prepared: PreparedSandbox
     ) -> AttemptOutcome | None:
         """None for a success."""
-        status = await prepared.sandbox.written(STATUS_FILE, STATUS_LIMIT)
-        verdict = read_verdict(status, self._mask)
+        status = await prepared.sandbox.written(self._task.answer_file, self._task.answer_limit)
+        verdict = self._task.read(status, self._mask)
         self.notes, self._not_shown = verdict.notes, verdict.not_shown
         prepared.failed = bool(verdict.failure or agent.timeout())
         # A failure stands however the agent then ended; a success needs it to have ended well.
@@ -215,11 +219,14 @@ class Attempt:
         self._proof = proof
         self._log.save("proof.md", proof.text)
         self.proof_content = None if self._log.journal.secrets.within(proof.text) else proof.text
-        return Judgement(proof_has_secret=self.proof_content is None)
+        old = self._stored.proof if self._stored.state == "current" else None
+        is_stored = old is not None and (old.format, old.body) == (proof.format, proof.body)
+        return Judgement(proof_has_secret=self.proof_content is None, is_stored=is_stored)
 
-    async def _run_proof(self, source: ProofText, shown: str, phase: Phase) -> ProofRun:
+    async def _run_proof(
+        self, source: ProofText, shown: str, phase: Literal["replay", "check"]
+    ) -> ProofRun:
         """`shown` names the proof's file."""
-        began, settings = time.monotonic(), self._spec.settings
         try:
             proof = parse_proof(source)
         except ProofFormatError as error:
@@ -229,27 +236,17 @@ class Attempt:
             return ProofRun(f"{shown}: {_NO_COMMAND}", is_empty=True)
         for number, cause in proof.warnings[:5]:
             self._log.warn(f"{shown}:{number}: {cause}")
-        replayer = Replayer(proof, self._workdir, self._mask, self._log.transcript.add)
-
-        async def note_tampering() -> None:
-            # A proof might patch the project, show it working, and put it back.
-            if not prepared.changes:
-                changes = await prepared.sandbox.changes()
-                prepared.changes = outside(changes, settings.edits, added=False)
-
-        if phase == "check":  # once is enough, and in a copied workspace it reads every file
-            replayer = replace(replayer, between_steps=note_tampering)
-        async with self._prepare(phase) as prepared:
-            self._log.transcript.enter(phase)
-            replayer = replace(replayer, evidence=Evidence(proof, prepared, self._log, phase))
-            ran = await replayer.run(prepared.sandbox, prepared.env, prepared.time_left)
-            prepared.failed = not ran.holds
-        self._proof_seconds = time.monotonic() - began
+        env = await self._env()
+        clean = await run_on_clean_copy(proof, self._spec, self._preparer, env, self._log, phase)
+        ran, self.proof_seconds = clean.result, clean.seconds
         requirements = coverage(self._spec, proof, ran.checks, self._mask)
+        statuses = [check.status for check in ran.checks]
+        reached = proof.sections[: [*statuses, "failed"].index("failed") + 1]
         return ProofRun(
             None if ran.holds else ran.mismatch(shown),
-            tampering(prepared.changes, settings.edits, "the proof"),
-            added_files(prepared.changes, settings.edits + settings.artifacts),
+            clean.tampering,
+            clean.added,
+            steps=tuple((s.command, s.output, s.code) for each in reached for s in each.steps),
             checks=ran.checks,
             requirements=requirements,
             gaps=gaps(requirements) if ran.holds else None,

@@ -48,6 +48,25 @@ class RunConfig:
     host: Mapping[str, str] = field(default_factory=os.environ.copy)
     """The runner's own environment, as it was at the start."""
 
+    def __post_init__(self) -> None:
+        if self.options.update_proofs and self.project.flags.locked is True:
+            raise UsageError("--update-proofs writes proofs and --locked forbids it; drop one")
+
+    @property
+    def in_ci(self) -> bool:
+        # Some systems put their name there.
+        return self.host.get("CI", "").strip().lower() not in ("", "false", "0", "no", "off")
+
+    @property
+    def is_locked(self) -> bool:
+        locked = self.project.settings.locked
+        return not self.options.update_proofs and (self.in_ci if locked == "ci" else bool(locked))
+
+    @property
+    def may_update(self) -> bool:
+        """Whether proofs and faults may be written into the checkout."""
+        return self.options.update_proofs or not (self.in_ci or self.is_locked)
+
 
 @dataclass(frozen=True, kw_only=True)
 class RunPlan:
@@ -62,3 +81,5 @@ class RunPlan:
     fail_fast: bool = False
     outputs: Outputs = field(default_factory=Outputs)
     slowest: int = SLOWEST
+    is_audit: bool = False
+    """An audit has a folder and reports of its own, and stays out of the history."""

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Protocol
 
 from anyio import CancelScope, CapacityLimiter, Event, create_task_group
 from anyio.abc import TaskGroup
@@ -14,9 +15,20 @@ from mdtest.plan.schedule import Schedule
 from mdtest.proofs.stored import Stored
 from mdtest.results.journal import Journal
 from mdtest.run.config import RunPlan
-from mdtest.run.spec_runner import SpecRunner, not_run
+from mdtest.run.spec_runner import not_run
 from mdtest.sandbox.protocol import Request
 from mdtest.specs.spec import Spec
+
+
+class Runner(Protocol):
+    async def run(self, finished: Finished | None) -> SpecResult: ...
+
+    def cancel(self, cause: str) -> None:
+        """Make `run` return soon."""
+
+
+NewRunner = Callable[[Spec, str, Stored], Runner]
+"""Takes a spec, its slug and its stored proof."""
 
 
 class Dispatcher:
@@ -24,17 +36,15 @@ class Dispatcher:
         self,
         tasks: TaskGroup,
         journal: Journal,
-        new_runner: Callable[[Spec, str, Stored], SpecRunner],
         plan: RunPlan,
         jobs: int,
     ) -> None:
-        """`new_runner` takes a spec, its slug and its stored proof."""
-        self._tasks, self._journal, self._new_runner, self._plan = tasks, journal, new_runner, plan
+        self._tasks, self._journal, self._plan = tasks, journal, plan
         self._schedule = Schedule(plan.specs, gate=plan.gate)
         self._jobs = CapacityLimiter(jobs)
         self._waiting_kinds = Counter(_kind(request_for(spec)) for spec in plan.specs)
         self._times_run: Counter[str] = Counter()
-        self._running: dict[SpecRunner, Event] = {}
+        self._running: dict[Runner, Event] = {}
         self._starting = CancelScope()
         self._stop_cause = ""
         self.results: list[SpecResult] = []
@@ -59,12 +69,14 @@ class Dispatcher:
         is_held_up = not self._jobs.available_tokens or not self._schedule.has_ready
         return is_held_up and not self._stop_cause and self._waiting_kinds[_kind(request)] > 0
 
-    async def run_plan(self, proofs: dict[str, Stored]) -> None:
+    async def run_plan(self, new_runner: NewRunner, proofs: dict[str, Stored]) -> None:
         """Give every planned spec a result."""
         schedule, ended = self._schedule, Event()
 
         async def run(spec: Spec, job: object) -> None:
-            result = await self.run(spec, proofs[spec.path], self._plan.finished.get(spec.path))
+            result = await self.run(
+                new_runner, spec, proofs[spec.path], self._plan.finished.get(spec.path)
+            )
             schedule.finish(spec, result)
             if result.failed and self._plan.fail_fast:
                 self.stop_starting(f"{spec.path} did not pass, with --fail-fast")
@@ -91,12 +103,14 @@ class Dispatcher:
         place = {spec.path: index for index, spec in enumerate(self._plan.specs)}
         self.results.sort(key=lambda result: place[result.test_file])
 
-    async def run(self, spec: Spec, stored: Stored, finished: Finished | None = None) -> SpecResult:
+    async def run(
+        self, new_runner: NewRunner, spec: Spec, stored: Stored, finished: Finished | None = None
+    ) -> SpecResult:
         """Run one spec now. If this call is cancelled, it first waits for the spec to clean up."""
         if self._stop_cause:
             return self._skip(spec, "stopped", f"stopped: {self._stop_cause}")
         spec, slug = self._enter(spec)
-        runner = self._new_runner(spec, slug, stored)
+        runner = new_runner(spec, slug, stored)
         self._running[runner] = Event()
 
         async def run() -> SpecResult:

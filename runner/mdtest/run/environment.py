@@ -42,8 +42,3 @@ def secrets_of(settings: Settings, host: Mapping[str, str]) -> Secrets:
     secrets.add(passed(credentials, host).values(), SHORTEST_CREDENTIAL)
     secrets.add(value for each in settings.services.values() for value in each.options.secrets)
     return secrets
-
-
-def in_ci(host: Mapping[str, str]) -> bool:
-    # Some systems put their name there.
-    return host.get("CI", "").strip().lower() not in ("", "false", "0", "no", "off")

@@ -6,8 +6,9 @@ from typing import Literal
 from mdtest.events import Check, ProofReview, Reason, RequirementResult, Status, Trust
 from mdtest.run.retry import RetryReason
 
-Step = Literal["replay", "judge", "check", "control"]
-"""Run the stored proof, the agent, its new proof, or that proof in an empty workspace."""
+Step = Literal["replay", "judge", "check", "control", "ratchet"]
+"""Run the stored proof, the agent, or its new proof: on a clean copy, in an empty workspace, or
+with each fault that the old proof caught."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class ProofRun:
     added: str = ""
     """Such as "added a.py"."""
     is_empty: bool = False
+    steps: tuple[object, ...] = ()
+    """Its commands with what they expect, up to the end of the first check that failed."""
     checks: tuple[Check, ...] = ()
     requirements: tuple[RequirementResult, ...] = ()
     gaps: str | None = None
@@ -59,6 +62,8 @@ class Judgement:
     no_proof: str | None = None
     """Why there is no proof to check."""
     proof_has_secret: bool = False
+    is_stored: bool = False
+    """Its proof is the stored one, unchanged."""
 
 
 @dataclass(frozen=True)
@@ -78,6 +83,8 @@ class AttemptHistory:
     check: ProofRun | None = None
     control: bool | None = None
     """Whether the new proof also holds in an empty workspace."""
+    ratchet: tuple[str, ...] | None = None
+    """The faults that the old proof caught and the new one misses."""
     aborted: Aborted | None = None
 
 

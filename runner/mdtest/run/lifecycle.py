@@ -6,7 +6,7 @@ from contextlib import ExitStack, asynccontextmanager
 from dataclasses import replace
 from functools import partial
 
-from anyio import CancelScope, Event, Lock, to_thread
+from anyio import CancelScope, CapacityLimiter, Event, Lock, to_thread
 from anyio.abc import TaskGroup, TaskStatus
 
 from mdtest.errors import ExitCode, UsageError
@@ -14,14 +14,14 @@ from mdtest.events import FileEnd, Happening, Listener, PhaseStart, Summary, sum
 from mdtest.plan.preflight import jobs_of, load_proofs, new_plan
 from mdtest.plan.request import base_request
 from mdtest.plan.tracker import ChecksumTracker
-from mdtest.report.files import Reports, warm_up
+from mdtest.report.files import Outputs, Reports, warm_up
 from mdtest.results.debug_log import debug_log
 from mdtest.results.folder import ResultsFolder
 from mdtest.results.journal import Journal
 from mdtest.run.agent import Logins
 from mdtest.run.budget import Budget
 from mdtest.run.config import RunConfig, RunPlan
-from mdtest.run.dispatcher import Dispatcher
+from mdtest.run.dispatcher import Dispatcher, NewRunner
 from mdtest.run.environment import sandbox_environment, secrets_of
 from mdtest.run.spec_runner import SpecRunner, not_run
 from mdtest.sandbox.prepare import Preparer, new_context
@@ -30,7 +30,7 @@ from mdtest.tasks import task_group
 
 
 class Run:
-    """Made by `open_run`, for the command line and the API. No part below it is given this."""
+    """Made by `open_run`, for the commands and the API. No part below it is given this."""
 
     def __init__(
         self,
@@ -44,8 +44,11 @@ class Run:
         self._tasks, self._config, self._backend = tasks, config, backend
         self._is_planned, self._plan = plan is not None, plan or RunPlan()
         self._began = time.monotonic()
-        folder = ResultsFolder(project.results_dir).run(config.run_id)
-        self._reports = Reports(folder, self._plan.outputs)
+        results, is_audit = ResultsFolder(project.results_dir), self._plan.is_audit
+        folder = results.audit(config.run_id) if is_audit else results.run(config.run_id)
+        self._reports = (
+            Reports(None, Outputs()) if is_audit else Reports(folder, self._plan.outputs)
+        )
         self.journal = journal = Journal(
             folder,
             config.seed,
@@ -54,14 +57,21 @@ class Run:
             watchers=[*watchers, self._warm_up],
         )
         self._context = new_context(config.run_id, project, journal.emit, options.keep_containers)
-        self._tracker = ChecksumTracker(project, self._context.tree, journal.warn, options.changed)
+        self._tracker = ChecksumTracker(
+            project, self._context.tree, journal.warn, options.changed, not options.fail_on_flaky
+        )
         # Only now: the tracker distrusts a proof that changes after its own start, and not before.
         self._proofs = load_proofs(project, self._plan.specs)
         init = base_request(project.settings, "init"), sandbox_environment(config)
         self.preparer = Preparer(
-            backend, project, journal, init, lambda request: self.dispatcher.more_follow(request)
+            backend,
+            self._context,
+            journal,
+            init,
+            lambda request: self.dispatcher.more_follow(request),
         )
-        new_runner = partial(
+        self.fault_sandboxes = CapacityLimiter(jobs := jobs_of(project.settings))
+        self.new_runner = partial(
             SpecRunner,
             config=config,
             journal=journal,
@@ -70,13 +80,13 @@ class Run:
             logins=Logins(config, journal),
             budget=Budget(project.settings.budget),
             stop_run=lambda cause: self.dispatcher.stop(cause),
+            sandboxes=self.fault_sandboxes,
         )
-        jobs = jobs_of(project.settings)
-        self.dispatcher: Dispatcher = Dispatcher(tasks, journal, new_runner, self._plan, jobs)
+        self.dispatcher: Dispatcher = Dispatcher(tasks, journal, self._plan, jobs)
         self._files, self._completing = ExitStack(), Lock()
         self._backend_is_unused, self._backend_is_closed = Event(), Event()
-        self._is_warm = False
-        self._signal: ExitCode | None = None
+        self._is_warm = is_audit
+        self.signal: ExitCode | None = None
         self.exit_code: int | None = None
         """Set once `complete` has begun."""
 
@@ -89,7 +99,8 @@ class Run:
         event = new_plan(config.project, plan.specs, self._proofs, journal.mask, shard=plan.shard)
         stop = partial(self.dispatcher.stop, "the results folder cannot be written")
         try:
-            results.new_run(config.run_id)
+            if not plan.is_audit:
+                results.new_run(config.run_id)
             self._files.enter_context(journal.writing(2**20 + 8192 * len(plan.specs), stop))
             self._files.enter_context(debug_log(journal.folder.debug_log, journal.mask))
         except OSError as error:
@@ -103,13 +114,13 @@ class Run:
         with CancelScope(shield=True):
             await self._tasks.start(self._serve_backend)
 
-    async def run_plan(self) -> None:
+    async def run_plan(self, new_runner: NewRunner | None = None) -> None:
         with self._tracker.planned():
-            await self.dispatcher.run_plan(self._proofs)
+            await self.dispatcher.run_plan(new_runner or self.new_runner, self._proofs)
 
     def interrupt(self, code: ExitCode) -> None:
         """Stop every spec, and end with this exit code."""
-        self._signal = self._signal or code
+        self.signal = self.signal or code
         self.dispatcher.stop("the run was interrupted")
 
     async def complete(self, given: Mapping[str, object] | None = None) -> int:
@@ -136,7 +147,8 @@ class Run:
             journal.emit(summary := self._summary(given))
             for problem in await to_thread.run_sync(self._reports.finish):
                 journal.error(problem)
-            await self._tracker.ingest(journal.folder)
+            if not self._plan.is_audit:
+                await self._tracker.ingest(journal.folder)
         finally:
             self._backend_is_unused.set()
             await self._backend_is_closed.wait()
@@ -146,7 +158,7 @@ class Run:
     def _summary(self, given: Mapping[str, object]) -> Summary:
         results, ms = self.dispatcher.results, int((time.monotonic() - self._began) * 1000)
         summary = summarize(results, ms, faulty=self.journal.has_error, slowest=self._plan.slowest)
-        code = self._signal or summary.exit_code
+        code = self.signal or summary.exit_code
         if given.get("failed_files"):
             code = code or ExitCode.FAILED
         if not results and not self._is_planned:  # a change or a shard may select no spec

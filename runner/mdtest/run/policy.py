@@ -1,13 +1,16 @@
 """The trust policy: the only code that decides whether a spec passes. It does no I/O."""
 
+import shlex
 from dataclasses import dataclass, replace
 
 from mdtest.events import ProofState, Trust
-from mdtest.run.history import AttemptOutcome, History, Judgement, Step, failure
+from mdtest.run.history import AttemptOutcome, History, Judgement, ProofRun, Step, failure
 from mdtest.run.retry import RetryPolicy, count_failures
 from mdtest.text import one_line
 
 _VACUOUS = "the proof also holds in an empty workspace, so it says nothing about the project"
+_UNSTEADY = "the proof differed once and then held unchanged, so it or the project is flaky"
+_TAKE_IT = "take it with `mdtest accept --from` and this run's folder"
 _SECRET = (
     "the proof was not stored, because it contains a credential or a value of pass_env; "
     "have the spec ask for the variable to be used by name"
@@ -19,6 +22,7 @@ class Rules:
     """What the settings, the flags and the checkout say about one spec."""
 
     stored: ProofState
+    spec_path: str
     proof_path: str
     retries: RetryPolicy
     require_proof: bool = False
@@ -27,6 +31,10 @@ class Rules:
     fail_on_flaky: bool = False
     may_update: bool = True
     """Whether proofs may be written beside their specs."""
+    locked: bool = False
+    """Whether a spec fails if its proof would be written or changed."""
+    has_faults: bool = False
+    """Whether an audit has stored faults, which a new proof must go on catching."""
     image_is_project: bool = False
     """The image is built from the project, so an empty workspace does not take the project away."""
 
@@ -52,8 +60,9 @@ def decide(history: History, rules: Rules) -> Step | Decision:
             return reached
         outcomes.append(reached)
     reasons = [outcome.retry for outcome in outcomes]
-    flaky = outcomes[-1].status == "success" and count_failures(reasons[:-1]) > 0
-    spec = _spec_outcome(outcomes, flaky, rules)
+    was_retried = count_failures(reasons[:-1]) > 0
+    flaky = outcomes[-1].status == "success" and (was_retried or _held_unchanged(history))
+    spec = _spec_outcome(history, outcomes, flaky, rules)
     return Decision(outcomes[-1], rules.retries.delay(reasons), spec, flaky)
 
 
@@ -68,41 +77,68 @@ def new_mismatch(history: History) -> str | None:
     return next((check.mismatch for check in checks if check.mismatch), None)
 
 
+def new_gaps(history: History) -> str | None:
+    """The requirements that the last new proof left without a check."""
+    return next((a.check.gaps for a in history[::-1] if a.check), None)
+
+
 def _attempt(
     history: History, earlier: list[AttemptOutcome], rules: Rules
 ) -> Step | AttemptOutcome:
     now = history[-1]
     if now.aborted:
-        if now.aborted.outcome.reason == "auth" and now.replay and now.replay.mismatch:
-            cause = "the stored proof does not hold, and there are no credentials to judge again"
-            return failure("proof", f"{cause}\n{now.replay.mismatch}")
-        return now.aborted.outcome
+        outcome = now.aborted.outcome
+        if outcome.reason != "auth" or now.replay is None:
+            return outcome
+        if flaw := _flaw(now.replay, rules):
+            cause = f"{flaw[0]}, and there are no credentials to judge again"
+            return failure("proof", f"{cause}\n{flaw[1]}")
+        hint = f"\nThe spec's text has changed and its proof still holds; {_accept(rules)}"
+        return replace(outcome, error=f"{outcome.error}{hint * (rules.stored == 'stale')}")
     if settled := _from_stored_proof(history, earlier, rules):
         return settled
     if now.judge is None:
         return "judge"
-    return now.judge.failure or _from_new_proof(history, now.judge, rules)
+    return now.judge.failure or _from_new_proof(history, now.judge, earlier, rules)
 
 
 def _from_stored_proof(
     history: History, earlier: list[AttemptOutcome], rules: Rules
 ) -> Step | AttemptOutcome | None:
     """None if the agent must judge."""
-    if rules.stored in ("missing", "stale") and rules.replay_only:
-        cause = "is missing" if rules.stored == "missing" else "is of an older text of the spec"
-        remedy = "run the spec without --replay-only, and commit its proof"
-        return failure("proof", f"{rules.proof_path} {cause}; {remedy}", None)
-    if rules.stored not in ("current", "damaged") or _continues_judging(history, earlier):
+    judge_it = "run the spec without --replay-only, and commit its proof"
+    if rules.stored == "missing" and rules.replay_only:
+        return failure("proof", f"{rules.proof_path} is missing; {judge_it}", None)
+    if rules.stored in ("missing", "off") or _continues_judging(history, earlier):
         return None
     if (replay := history[-1].replay) is None:
         return "replay"
-    if replay.mismatch and rules.replay_only:
-        return failure("proof", f"the stored proof does not hold\n{replay.mismatch}")
-    if replay.mismatch or rules.rejudge:
+    if rules.replay_only and rules.stored == "stale":
+        cause = f"{rules.proof_path} is of an older text of the spec"
+        if replay.mismatch:
+            return failure("proof", f"{cause}, and does not hold\n{replay.mismatch}", None)
+        return failure("proof", f"{cause}, and still holds; {_accept(rules)}, or {judge_it}", None)
+    flaw = _flaw(replay, rules)
+    if flaw and rules.replay_only:
+        return failure("proof", "\n".join(flaw))
+    if flaw or rules.rejudge or rules.stored == "stale":
         return None
     if replay.tampering:
         return failure("tampered", replay.tampering)
     return AttemptOutcome("success", trust="replayed")
+
+
+def _flaw(replay: ProofRun, rules: Rules) -> tuple[str, str] | None:
+    """Why the stored proof cannot pass the spec, and the details."""
+    if replay.mismatch:
+        return "the stored proof does not hold", replay.mismatch
+    if replay.gaps and rules.require_proof:
+        return "the stored proof does not show every requirement", replay.gaps
+    return None
+
+
+def _accept(rules: Rules) -> str:
+    return f"review the change with `mdtest accept {shlex.quote(rules.spec_path)}`"
 
 
 def _continues_judging(history: History, earlier: list[AttemptOutcome]) -> bool:
@@ -115,7 +151,9 @@ def _continues_judging(history: History, earlier: list[AttemptOutcome]) -> bool:
     return False
 
 
-def _from_new_proof(history: History, judged: Judgement, rules: Rules) -> Step | AttemptOutcome:
+def _from_new_proof(
+    history: History, judged: Judgement, earlier: list[AttemptOutcome], rules: Rules
+) -> Step | AttemptOutcome:
     check, control = history[-1].check, history[-1].control
     if rules.stored == "off" or judged.no_proof:
         return _without_proof(history, judged, judged.no_proof, rules)
@@ -128,13 +166,26 @@ def _from_new_proof(history: History, judged: Judgement, rules: Rules) -> Step |
         return failure("proof", f"{cause}\n{check.mismatch}", "proof")
     if check.tampering:
         return failure("tampered", check.tampering)
+    gaps = check.gaps and f"the proof does not show every requirement\n{check.gaps}"
+    if gaps and (rules.require_proof or all(each.retry != "proof" for each in earlier)):
+        return failure("proof", gaps, "proof")
     if control is None:
         return "control"
     if control and not rules.image_is_project:
         return _without_proof(history, judged, _VACUOUS, rules)
     if judged.proof_has_secret and rules.require_proof:
         return failure("proof", f'proof = "require", and {_SECRET}')
+    missed = history[-1].ratchet
+    if missed is None and rules.has_faults and not judged.is_stored:
+        return "ratchet"
+    trust: Trust = "rejudged" if stored_mismatch(history) and not judged.is_stored else "proven"
+    weaker = missed and "\n".join(["the new proof misses faults that the old one caught", *missed])
+    if weaker and rules.require_proof:
+        remedy = f"Add checks for them; or {_TAKE_IT}, which says how to give a fault up."
+        return replace(failure("proof", f"{weaker}\n{remedy}", None), trust=trust)
     warnings = (
+        gaps,
+        weaker,
         control and "the proof also holds in an empty workspace, so it tests only the image",
         # No rule can tell a test's input from a missing part of the project; a reviewer can.
         check.added
@@ -144,7 +195,6 @@ def _from_new_proof(history: History, judged: Judgement, rules: Rules) -> Step |
         "check that the proof covers the whole spec",
         judged.proof_has_secret and _SECRET,
     )
-    trust: Trust = "rejudged" if stored_mismatch(history) else "proven"
     return AttemptOutcome("success", trust=trust, warnings=tuple(w for w in warnings if w))
 
 
@@ -154,7 +204,7 @@ def _without_proof(
     """The agent's word is all there is. `why` is None where proofs are off."""
     if _a_proof_fell_short(history):
         cause = f"an earlier proof fell short, so only one that holds can pass, and {why}"
-        earlier = new_mismatch(history) or stored_mismatch(history) or ""
+        earlier = new_mismatch(history) or stored_mismatch(history) or new_gaps(history) or ""
         return failure("proof", f"{cause}\n{earlier}".strip())
     if why and rules.require_proof:
         return failure("proof", f'proof = "require", and {why}')
@@ -167,11 +217,23 @@ def _a_proof_fell_short(history: History) -> bool:
     runs = (run for attempt in history for run in (attempt.replay, attempt.check) if run)
     # A check that was cut short may have differed, or have brought the sandbox down.
     return any(run.tampering or (run.mismatch and not run.is_empty) for run in runs) or any(
-        attempt.aborted and attempt.aborted.step == "check" for attempt in history
+        (a.check and a.check.gaps) or (a.aborted and a.aborted.step in ("check", "ratchet"))
+        for a in history
     )
 
 
-def _spec_outcome(outcomes: list[AttemptOutcome], flaky: bool, rules: Rules) -> AttemptOutcome:
+def _held_unchanged(history: History) -> bool:
+    """Whether the new proof holds with the very steps that differed earlier."""
+    if (held := history[-1].check) is None:
+        return False
+    runs = (run for attempt in history for run in (attempt.replay, attempt.check) if run)
+    differed = (run.steps for run in runs if run.mismatch and run.steps)
+    return any(held.steps[: len(steps)] == steps for steps in differed)
+
+
+def _spec_outcome(
+    history: History, outcomes: list[AttemptOutcome], flaky: bool, rules: Rules
+) -> AttemptOutcome:
     *earlier, last = outcomes
     listed = "".join(
         f"\nattempt {number}: {each.reason}: {one_line(each.error or '', 300)}"
@@ -184,12 +246,20 @@ def _spec_outcome(outcomes: list[AttemptOutcome], flaky: bool, rules: Rules) -> 
             # A retry that reached no verdict does not take back the failure before it.
             listed, last = f"{listed}: {one_line(last.error or '', 300)}", failed
         return replace(last, error=f"{last.error}\n{listed}") if earlier else last
+    is_unsteady = _held_unchanged(history)
     if flaky and rules.fail_on_flaky:
-        return failure("flaky", f"it passed only on a retry\n{listed}")
+        cause = _UNSTEADY if is_unsteady else "it passed only on a retry"
+        return failure("flaky", f"{cause}\n{listed}".strip())
+    last = replace(last, warnings=last.warnings + (_UNSTEADY,) * is_unsteady)
+    judged = history[-1].judge
+    if not judged or judged.is_stored or last.trust == "unproven":
+        return last
     if last.trust == "rejudged" and not rules.may_update:
-        cause = (
-            "the stored proof no longer holds, and a person must review the agent's new one: "
-            f"commit proofs/{rules.proof_path} from the run's folder, or run with --update-proofs"
-        )
-        return replace(failure("proof", cause), trust="rejudged")
-    return last
+        cause = "the stored proof no longer holds, and a person must review the agent's new one"
+    elif rules.locked:
+        change = "written" if rules.stored == "missing" else "changed"
+        cause = f"proofs are locked, and {rules.proof_path} would be {change}"
+    else:
+        return last
+    remedy = f"{_TAKE_IT}, or run the spec with --update-proofs; then commit it"
+    return replace(last, status="failure", reason="proof", error=f"{cause}: {remedy}")

@@ -2,11 +2,12 @@
 
 import time
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from mdtest.judge.verdict import added_files, outside, tampering
 from mdtest.plan.request import request_for
+from mdtest.proofs.evidence import Evidence
 from mdtest.proofs.format import Proof
 from mdtest.proofs.replayer import Replayer, ReplayResult
 from mdtest.results.attempt import AttemptLog
@@ -45,6 +46,7 @@ async def run_on_clean_copy(
     replayer = Replayer(proof, preparer.workdir, log.transcript.mask, log.transcript.add, between)
     async with preparer.prepare(request_for(spec), settings, env, log, phase) as prepared:
         log.transcript.enter(phase)
+        replayer = replace(replayer, evidence=Evidence(proof, prepared, log, phase))
         result = await replayer.run(prepared.sandbox, prepared.env, prepared.time_left)
         prepared.failed = not result.holds
     return CleanRun(

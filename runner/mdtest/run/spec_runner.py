@@ -1,36 +1,40 @@
 """Running one spec: ask the policy for a step, carry it out, and record how the spec ended."""
 
+import os
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
-from anyio import CancelScope, sleep
+from anyio import CancelScope, CapacityLimiter, sleep
 
-from mdtest.errors import CredentialsError, MdtestError, SandboxError, SetupError
+from mdtest.errors import CredentialsError, MdtestError, SandboxError, SetupError, UsageError
 from mdtest.events import (
     AttemptEnd,
     AttemptResult,
     FileEnd,
     FileStart,
+    ProofReview,
     Reason,
     SpecResult,
     Status,
     Tokens,
     total_cost,
 )
+from mdtest.judge.task import JUDGE, Task
 from mdtest.plan.request import request_for
 from mdtest.plan.resume import Finished, carry
 from mdtest.plan.tracker import ChecksumStatus, ChecksumTracker
 from mdtest.proofs.coverage import coverage
-from mdtest.proofs.stored import Stored, store_proof
+from mdtest.proofs.faults import faults_path
+from mdtest.proofs.stored import Stored
 from mdtest.results.attempt import AttemptLog
 from mdtest.results.journal import Journal
 from mdtest.run.agent import Logins
 from mdtest.run.attempt import Attempt
 from mdtest.run.budget import Budget
-from mdtest.run.config import Options, RunConfig
-from mdtest.run.environment import declared, in_ci, sandbox_environment
+from mdtest.run.config import RunConfig
+from mdtest.run.environment import declared, sandbox_environment
 from mdtest.run.history import (
     Aborted,
     AttemptHistory,
@@ -43,6 +47,7 @@ from mdtest.run.history import (
 )
 from mdtest.run.policy import Decision, Rules, decide, stored_mismatch
 from mdtest.run.retry import RetryPolicy
+from mdtest.run.storing import keep_for_review, store
 from mdtest.sandbox.prepare import Preparer
 from mdtest.specs.project import is_dockerfile
 from mdtest.specs.spec import Spec
@@ -78,21 +83,27 @@ class SpecRunner:
         logins: Logins,
         budget: Budget,
         stop_run: Callable[[str], None],
+        sandboxes: CapacityLimiter,
+        task: Task = JUDGE,
     ) -> None:
         self._spec, self._slug, self._stored = spec, slug, stored
         self._config, self._journal, self._preparer = config, journal, preparer
         self._tracker, self._logins, self._budget = tracker, logins, budget
-        self._stop_run = stop_run
+        self._stop_run, self._sandboxes, self._task = stop_run, sandboxes, task
         options = config.options
         self._rules = Rules(
             stored=stored.state,
+            spec_path=spec.path,
             proof_path=spec.proof_path,
             retries=RetryPolicy(f"{config.seed}/{spec.path}", failures=spec.settings.retries),
             require_proof=spec.settings.proof == "require",
             replay_only=options.replay_only,
             rejudge=options.rejudge,
             fail_on_flaky=options.fail_on_flaky,
-            may_update=options.update_proofs or not in_ci(config.host),
+            may_update=config.may_update,
+            locked=config.is_locked and task is JUDGE,
+            has_faults=task is JUDGE
+            and os.path.lexists(config.project.workdir / faults_path(spec)),
             image_is_project=is_dockerfile(spec.settings.image),
         )
         self._scope = CancelScope()
@@ -103,6 +114,16 @@ class SpecRunner:
         self._image_seconds = 0.0
         self._last: tuple[Attempt, Decision] | None = None
         self._checksum: ChecksumStatus | None = None
+
+    @property
+    def new_proof(self) -> str | None:
+        """What the last attempt's agent wrote, in the form that is stored."""
+        return self._last[0].proof_content if self._last else None
+
+    @property
+    def proof_seconds(self) -> float:
+        """How long the last proof took, with its sandbox."""
+        return self._last[0].proof_seconds if self._last else 0.0
 
     def cancel(self, cause: str) -> None:
         """Stop the spec. `run` still returns, once its sandboxes are gone."""
@@ -121,6 +142,9 @@ class SpecRunner:
             result = await self._skipped()
             self._image_seconds = self._journal.build_clock.seconds - built_before
             if not result:
+                if self._stored.text:
+                    folder = self._journal.folder.spec(self._slug)
+                    self._journal.save(folder / "stored-proof.md", self._stored.text)
                 while (delay := await self._attempt()) is not None:
                     await sleep(delay)
         result = result or await self._result()
@@ -133,7 +157,7 @@ class SpecRunner:
 
     async def _carry(self, finished: Finished) -> SpecResult | None:
         with suppress(SandboxError), self._journal.saving():  # an attempt will meet and report it
-            if _may_carry(finished.end.result, self._config.options) and (
+            if _may_carry(finished.end.result, self._rules) and (
                 await self._tracker.still_holds(finished, await self._checksum_status())
             ):
                 return carry(finished, self._spec.proof_path, self._journal)
@@ -156,7 +180,9 @@ class SpecRunner:
     async def _attempt(self) -> float | None:
         """Make one attempt. Return the seconds until the next, or None if there is none."""
         log = AttemptLog(self._journal, self._slug, len(self._history) + 1)
-        attempt = Attempt(self._spec, self._stored, log, self._preparer, self._environment)
+        attempt = Attempt(
+            self._spec, self._stored, log, self._preparer, self.environment, self._task
+        )
         earlier, now = self._history, AttemptHistory()
         try:
             while not isinstance(step := decide((*earlier, now), self._rules), Decision):
@@ -183,6 +209,8 @@ class SpecRunner:
                 return replace(history[-1], check=await attempt.check())
             case "control":
                 return replace(history[-1], control=await attempt.control())
+            case "ratchet":
+                return replace(history[-1], ratchet=await attempt.ratchet(self._sandboxes))
 
     def _outcome_of(self, error: BaseException) -> AttemptOutcome:
         if not isinstance(error, Exception):
@@ -190,6 +218,8 @@ class SpecRunner:
         if isinstance(error, SetupError):
             reason: Reason = "timeout" if error.timed_out else "setup"
             return failure(reason, str(error), None if error.script == "init" else "failure")
+        if isinstance(error, UsageError):  # a damaged file of faults
+            return failure("proof", str(error), None)
         if isinstance(error, CredentialsError):
             return no_verdict("auth", str(error))
         if isinstance(error, MdtestError):
@@ -253,13 +283,25 @@ class SpecRunner:
             return not_run(spec, self._slug, "skipped", "stopped", self._stopped)
         (attempt, decision), now = self._last, self._history[-1]
         outcome = decision.spec
-        stored = outcome.trust in ("proven", "rejudged") and self._store(attempt.proof_content)
+        is_same = bool(now.judge and now.judge.is_stored)
+        is_new = outcome.trust in ("proven", "rejudged") and not is_same
+        stored = is_new and self._store(outcome)
         checksum = None
-        if outcome.status == "success" and self._checksum:
+        # While a proof that differed is still in place, a replay would not pass.
+        if (
+            outcome.status == "success"
+            and self._checksum
+            and (stored or outcome.trust != "rejudged")
+        ):
             checksum = await self._tracker.confirm(self._checksum, stored_proof=stored)
         replayed = now.replay and self._stored.proof and (not now.check or now.check.is_empty)
         judged = any(each.judged for each in attempts)
         proof = self._last_proof()
+        review = proof.review
+        if now.ratchet:
+            review = (review or ProofReview(diff="")).model_copy(
+                update={"lost_faults": now.ratchet}
+            )
         requirements = proof.requirements or coverage(spec, None, mask=self._journal.mask)
         result = not_run(spec, self._slug, outcome.status, outcome.reason)
         return result.model_copy(
@@ -279,30 +321,28 @@ class SpecRunner:
                 "checks": attempts[-1].checks,
                 "refused_hosts": tuple(dict.fromkeys(h for a in attempts for h in a.refused_hosts)),
                 "requirements": requirements,
-                "review": proof.review,
-                "proof_file": spec.proof_path if stored or replayed else None,
+                "review": review if is_new else None,
+                "proof_uncommitted": is_new
+                and not stored
+                and outcome.status == "success"
+                and self.new_proof is not None,
+                "proof_file": spec.proof_path if stored or replayed or is_same else None,
                 "previous_mismatch": stored_mismatch(self._history) if judged else None,
                 "checksum": checksum,
             }
         )
 
-    def _store(self, proof: str | None) -> bool:
-        """Write a new proof beside its spec if that is allowed, and else into the run's folder."""
-        if proof is None:
+    def _store(self, outcome: AttemptOutcome) -> bool:
+        """Return whether the new proof went into the checkout. An audit stores its own."""
+        path, proof = self._spec.proof_path, self.new_proof
+        if proof is None or self._task is not JUDGE:
             return False
-        if self._rules.may_update:
-            try:
-                store_proof(self._spec, self._config.project.workdir, proof)
-                return True
-            except OSError as error:
-                self._warnings.append(
-                    f"{self._spec.proof_path}: cannot be written ({error.strerror}); "
-                    "the proof is under proofs/ in the run's folder"
-                )
-        self._journal.save(self._journal.folder.path / "proofs" / self._spec.proof_path, proof)
+        if outcome.status == "success":
+            return store(path, proof, self._config, self._journal, self._warnings.append)
+        keep_for_review(path, proof, self._journal)
         return False
 
-    async def _environment(self) -> dict[str, str]:
+    async def environment(self) -> dict[str, str]:
         own = sandbox_environment(self._config, self._spec, len(self._history) + 1)
         return own | (await self._checksum_status()).env
 
@@ -311,21 +351,29 @@ class SpecRunner:
         if self._checksum is None:
             image = await self._preparer.backend.image_id(request_for(self._spec))
             env = declared(self._spec.settings, self._config.host)
-            self._checksum = await self._tracker.status(self._spec, env, image)
+            self._checksum = await self._tracker.status(self._spec, env, image, self._may_skip())
         return self._checksum
+
+    def _may_skip(self) -> bool:
+        """Whether an earlier pass of the unchanged spec shows what this run asks for."""
+        rules = self._rules
+        needs_proof = rules.replay_only or (rules.locked and rules.stored != "off")
+        return not rules.rejudge and (rules.stored == "current" or not needs_proof)
 
     def _shown(self, error: str | None) -> str | None:
         return error and shorten(self._journal.mask(error), 20_000)
 
 
-def _may_carry(result: SpecResult, options: Options) -> bool:
+def _may_carry(result: SpecResult, rules: Rules) -> bool:
     """Whether this run's flags would let the result of an interrupted run stand."""
-    if result.flaky and options.fail_on_flaky != (result.reason == "flaky"):
+    if result.flaky and rules.fail_on_flaky != (result.reason == "flaky"):
         return False
-    if options.replay_only and result.status == "success" and result.proof_file is None:
+    if rules.replay_only and result.status == "success" and result.proof_file is None:
+        return False
+    if result.proof_uncommitted and (rules.locked or rules.replay_only):
         return False
     if result.judged:
-        awaits_review = result.reason == "proof" and result.trust == "rejudged"
-        return not (awaits_review and options.update_proofs)
+        awaits_review = result.reason == "proof" and result.trust is not None
+        return not (awaits_review and rules.may_update)
     # No model was paid for it, and one may now be at hand for a proof that differed.
-    return result.status == "success" and not options.rejudge
+    return result.status == "success" and not rules.rejudge

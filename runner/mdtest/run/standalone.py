@@ -50,5 +50,5 @@ async def standalone(
     secrets = secrets_of(project.settings, config.host)
     journal = Journal(folder, config.seed, secrets, watchers=watchers)
     init = base_request(project.settings, "init"), sandbox_environment(config)
-    async with backend.running(new_context(config.run_id, project, journal.emit)):
-        yield Standalone(config, journal, Preparer(backend, project, journal, init))
+    async with backend.running(context := new_context(config.run_id, project, journal.emit)):
+        yield Standalone(config, journal, Preparer(backend, context, journal, init))

@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from copy import copy
 from dataclasses import dataclass, field, replace
 
 from anyio import CancelScope, Lock, current_time, sleep_forever, to_thread
@@ -16,6 +17,7 @@ from mdtest.results.transcript import Transcript
 from mdtest.sandbox.app import RunningApp
 from mdtest.sandbox.artifacts import Artifacts
 from mdtest.sandbox.browser import install_browser, keep_screenshot
+from mdtest.sandbox.changed import changed_backend, is_read_before_setup, write_files
 from mdtest.sandbox.protocol import Backend, Change, Context, Request, Sandbox
 from mdtest.sandbox.scripts import run_script
 from mdtest.sandbox.workdir_lock import workdir_lock
@@ -62,19 +64,21 @@ class Preparer:
     def __init__(
         self,
         backend: Backend,
-        project: Project,
+        context: Context,
         journal: Journal,
         init: tuple[Request, Mapping[str, str]],
         more_follow: Callable[[Request], bool] = lambda request: False,
     ) -> None:
         """`init` is the sandbox and the variables for the `init` commands."""
-        self.backend, self.workdir = backend, str(project.workdir)
+        project = context.project
+        self.backend, self.context, self.workdir = backend, context, str(project.workdir)
         self._project, self._journal, self._init = project, journal, init
         self._more_follow = more_follow
         self._init_lock, self._init_is_due = Lock(), bool(project.settings.init)
         self._init_error: MdtestError | None = None
         self._artifacts = Artifacts(self.workdir)
         self._teardowns: set[CancelScope] = set()
+        self._changes: Mapping[str, bytes] = {}
 
     @asynccontextmanager
     async def prepare(
@@ -97,6 +101,7 @@ class Preparer:
                 if request.browser:
                     await install_browser(sandbox)
                     prepared.has_browser = True
+                await write_files(sandbox, self._changes)
                 await self._set_up(prepared, settings, log, phase, app)
                 await sandbox.snapshot()
                 yield prepared
@@ -158,6 +163,19 @@ class Preparer:
             finally:
                 if settings.teardown:
                     await self._tear_down(prepared, settings, log.transcript, lambda warning: None)
+
+    @asynccontextmanager
+    async def with_changes(
+        self, changes: Mapping[str, bytes], settings: Settings
+    ) -> AsyncIterator["Preparer"]:
+        """A preparer for which these files have this content before anything reads them."""
+        if is_read_before_setup(settings):
+            async with changed_backend(self.backend, self.context, changes) as (backend, context):
+                yield Preparer(backend, context, self._journal.silent(), self._init)
+        else:  # writing into a fresh sandbox comes to the same, and is much quicker
+            changed = copy(self)
+            changed._changes = changes
+            yield changed
 
     async def run_init(self) -> None:
         """Run `init` unless it has run. Its failure is raised for every caller."""

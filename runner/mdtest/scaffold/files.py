@@ -10,7 +10,9 @@ _START = """\
 # `mdtest schema settings` lists every key.
 specs = "specs"
 timeout = "10m"
-proof = "require"\
+proof = "require"
+# In CI, a spec fails if its proof would be written or changed.
+locked = "ci"\
 """
 _PAGE_SPEC = """\
 # {page} is served

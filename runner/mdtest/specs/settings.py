@@ -180,6 +180,9 @@ class Settings(SpecSettings):
     gateway: bool = Field(default=True, description="Keep the model's key out of the sandbox.")
     pass_env: Variables = Field(default=(), description="Host variables for the whole sandbox.")
     agent_env: Variables = Field(default=(), description="Host variables for the agent alone.")
+    locked: Annotated[bool | Literal["ci"], Lower] = Field(
+        default=False, description="Fail a spec whose proof would be written or changed."
+    )
     allow_docker: bool = Field(
         default=False, description="Let specs with `docker: true` have the engine's socket."
     )

@@ -7,7 +7,8 @@ and because an agent must not be able to rewrite them.
 import os
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from mdtest.git import git
 from mdtest.specs.globs import Globs
 from mdtest.specs.project import Project
 from mdtest.specs.spec import is_markdown
-from mdtest.specs.workdir import PROOF_FILE, PROOFS_FOLDER, SET_ASIDE, STATUS_FILE
+from mdtest.specs.workdir import FAULTS_FILE, PROOF_FILE, PROOFS_FOLDER, SET_ASIDE, STATUS_FILE
 
 CACHES = frozenset(
     {
@@ -38,10 +39,13 @@ _ENV_SAMPLES = (".example", ".sample", ".template", ".dist")
 class Tree:
     def __init__(self, project: Project) -> None:
         self.workdir = project.workdir
+        self.changes: Mapping[str, bytes] = {}
+        """Files that a private view or a build has with other content than the host."""
         self._exclude = Globs.of(project.settings.workspace_exclude)
         self._always_hidden = {
             STATUS_FILE,
             PROOF_FILE,
+            FAULTS_FILE,
             STATUS_FILE + SET_ASIDE,
             PROOF_FILE + SET_ASIDE,
         }
@@ -62,6 +66,11 @@ class Tree:
         )
         self.hidden = sorted(hidden)
         """The paths that a private view lacks. A folder stands for all that is in it."""
+
+    def with_changes(self, changes: Mapping[str, bytes]) -> "Tree":
+        changed = copy(self)
+        changed.changes = changes
+        return changed
 
     def walk(self) -> Iterator[str]:
         """Every path that a private view has, folders before their contents."""

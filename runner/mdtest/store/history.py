@@ -72,9 +72,9 @@ class History:
     def catch_up(self) -> None:
         self._use(lambda _: None)
 
-    def passing_checksums(self) -> dict[str, str]:
+    def passing_checksums(self, *, flaky_too: bool = True) -> dict[str, str]:
         """By spec, for those that passed the last time that they ran."""
-        last = self._latest(_RAN).values()
+        last = (row for row in self._latest(_RAN).values() if flaky_too or not row.flaky)
         return {row.spec: row.checksum for row in last if row.status == "success" and row.checksum}
 
     def passed_last(self) -> dict[str, bool]:

@@ -1,0 +1,1 @@
+"""Measuring what proofs would catch: asking for faults, scoring them, and strengthening."""

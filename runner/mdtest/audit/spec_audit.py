@@ -1,0 +1,268 @@
+"""Auditing one spec: replay its proof, top up its faults, score them, and maybe strengthen it."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from anyio import CancelScope, CapacityLimiter
+from anyio.lowlevel import checkpoint_if_cancelled
+
+from mdtest.audit.tasks import Strengthen, WriteFaults
+from mdtest.errors import MdtestError
+from mdtest.events import Progress, ProofReview, SpecResult, Tokens, total_cost
+from mdtest.events.audit import FaultResult, RequirementScore, SpecAudit, count
+from mdtest.judge.task import JUDGE, Task
+from mdtest.plan.resume import Finished
+from mdtest.proofs.faults import Fault, faults_path, faults_text, load_faults
+from mdtest.proofs.format import Proof, parse_proof
+from mdtest.proofs.stored import Stored, read_proof
+from mdtest.results.journal import Journal
+from mdtest.run.config import RunConfig
+from mdtest.run.scoring import Scorer
+from mdtest.run.spec_runner import SpecRunner, not_run
+from mdtest.run.storing import store
+from mdtest.sandbox.prepare import Preparer
+from mdtest.specs.spec import Spec
+from mdtest.text import one_line
+
+Scored = list[tuple[Fault, FaultResult]]
+_KEPT = ("caught", "survived", "dismissed")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AuditOptions:
+    faults: int = 2
+    """How many each requirement should have."""
+    strengthen: bool = False
+    min_score: float | None = None
+
+
+class SpecAuditor:
+    """The dispatcher runs it in place of a SpecRunner. Each replay and agent is a SpecRunner."""
+
+    def __init__(
+        self,
+        spec: Spec,
+        slug: str,
+        stored: Stored,
+        *,
+        new_runner: Callable[..., SpecRunner],
+        config: RunConfig,
+        options: AuditOptions,
+        journal: Journal,
+        preparer: Preparer,
+        sandboxes: CapacityLimiter,
+        on_end: Callable[[SpecAudit], None],
+    ) -> None:
+        self._spec, self._slug, self._stored, self._new_runner = spec, slug, stored, new_runner
+        self._config, self._options, self._journal = config, options, journal
+        self._preparer, self._sandboxes, self._on_end = preparer, sandboxes, on_end
+        self._scope = CancelScope()
+        self._runner: SpecRunner | None = None
+        self._results: list[SpecResult] = []
+        self._scored: Scored = []
+        self._warnings: list[str] = []
+        self._review: ProofReview | None = None
+        self._status: Literal["scored", "not-scored", "error", "skipped"] = "scored"
+        self._error: str | None = None
+
+    def cancel(self, cause: str) -> None:
+        self._status, self._error = "error", f"stopped: {cause}"
+        self._scope.cancel()
+        if self._runner:
+            self._runner.cancel(cause)
+
+    async def run(self, finished: Finished | None = None) -> SpecResult:
+        spec = self._spec
+        with self._scope:
+            try:
+                await self._audit()
+            except MdtestError as error:
+                self._status, self._error = "error", self._journal.mask(str(error))
+        self._on_end(self._summary())
+        if self._status in ("scored", "skipped"):
+            return not_run(spec, self._slug, "success")
+        return not_run(spec, self._slug, "error" if self._status == "error" else "failure")
+
+    async def _audit(self) -> None:
+        spec, config = self._spec, self._config
+        if spec.skip or not spec.uses_proofs:
+            self._status, self._error = (
+                "skipped",
+                self._journal.mask(spec.skip or "it has no proofs"),
+            )
+            return None
+        stored = load_faults(spec, config.project.workdir)
+        replay_only = replace(config, options=replace(config.options, replay_only=True))
+        clean, runner = await self._run(spec, self._stored, JUDGE, replay_only)
+        if clean.status != "success":
+            return self._fail(clean, "not-scored" if clean.status == "failure" else "error")
+        assert self._stored.proof
+        proof, seconds = parse_proof(self._stored.proof), runner.proof_seconds
+        env = await runner.environment()
+        scorer = Scorer(spec, self._preparer, env, self._journal, self._sandboxes)
+        self._scored = await self._score(scorer, proof, seconds, stored)
+        replaces_stale = not config.options.replay_only and await self._add_faults(
+            scorer, proof, seconds
+        )
+        self._save(stored, replaces_stale)
+        if self._options.strengthen and self._status == "scored":
+            await self._strengthen(scorer)
+            self._save(stored, replaces_stale)
+        if not self._scored and self._status == "scored":
+            self._warnings.append("it has no faults yet; an audit with a model writes them")
+        return None
+
+    async def _add_faults(self, scorer: Scorer, proof: Proof, seconds: float) -> bool:
+        """Have the agent write the faults that are lacking. Return whether none is still due."""
+        spec = self._spec
+        known = [
+            _renumbered(f, result, spec) for f, result in self._scored if result.state in _KEPT
+        ]
+        have = Counter(fault.requirement for fault in known)
+        lacking = {each.id: self._options.faults - have[each.id] for each in spec.requirements}
+        if not (wanted := {name: number for name, number in lacking.items() if number > 0}):
+            return True
+        task = WriteFaults(wanted, known, self._preparer.workdir)
+        # It tries its faults on its own copy, so it may edit anything there.
+        settings = spec.settings.model_copy(update={"proof": "off", "edits": ("**",)})
+        result, _ = await self._run(replace(spec, settings=settings), Stored("off"), task)
+        if result.status != "success":
+            self._fail(result, "error")
+            return False
+        self._warnings += map(self._journal.mask, task.problems)
+        edits = {fault.edit for fault in known}
+        new = [f for edit, f in {f.edit: f for f in task.faults}.items() if edit not in edits]
+        self._scored += await self._score(scorer, proof, seconds, new)
+        return True
+
+    async def _strengthen(self, scorer: Scorer) -> None:
+        survivors = [n for n, (_, result) in enumerate(self._scored) if result.state == "survived"]
+        if not survivors:
+            return None
+        task = Strengthen([self._scored[n][1] for n in survivors])
+        spec = replace(
+            self._spec, settings=self._spec.settings.model_copy(update={"proof": "require"})
+        )
+        result, runner = await self._run(spec, Stored("missing", text=self._stored.text), task)
+        if result.status != "success" and result.reason not in ("proof", "tampered", "verdict"):
+            return self._fail(result, "error")
+        for index, why in task.dismissed.items():
+            fault, scored = self._scored[survivors[index]]
+            if not fault.caught:  # what an earlier proof caught is given up only by `accept`
+                dismissed = scored.model_copy(update={"state": "dismissed", "reason": why})
+                self._scored[survivors[index]] = (
+                    fault.model_copy(update={"dismissed": why}),
+                    dismissed,
+                )
+        if result.status != "success" or runner.new_proof is None:
+            self._warnings.append(f"the proof was not strengthened: {result.error}")
+        elif not all(self._scored[n][1].state == "dismissed" for n in survivors):
+            await self._keep_if_stronger(scorer, runner.new_proof, runner.proof_seconds, result)
+        return None
+
+    async def _keep_if_stronger(
+        self, scorer: Scorer, text: str, seconds: float, result: SpecResult
+    ) -> None:
+        spec, before = self._spec, self._scored
+        tried = [n for n, (_, old) in enumerate(before) if old.state in ("caught", "survived")]
+        proof = parse_proof(read_proof(text, spec.proof_path))
+        scored = await self._score(scorer, proof, seconds, [before[n][0] for n in tried])
+        after = list(before)
+        for index, pair in zip(tried, scored, strict=True):
+            after[index] = pair
+        was, now = ({n for n in tried if each[n][1].state == "caught"} for each in (before, after))
+        if missed := "; ".join(one_line(before[n][1].what) for n in sorted(was - now)):
+            self._warnings.append(f"the new proof was not kept, as it no longer catches: {missed}")
+        elif now == was:
+            self._warnings.append("the new proof was not kept, as it catches no more than the old")
+        else:
+            self._warnings += result.warnings
+            self._store(spec.proof_path, text)
+            self._scored, self._review = after, result.review
+
+    async def _run(
+        self, spec: Spec, stored: Stored, task: Task, config: RunConfig | None = None
+    ) -> tuple[SpecResult, SpecRunner]:
+        await checkpoint_if_cancelled()
+        if task is not JUDGE:
+            self._say(
+                f"the agent is {'writing faults' if task.name == 'faults' else 'adding checks'}"
+            )
+        slug = self._slug if task is JUDGE else f"{self._slug}-{task.name}"
+        self._runner = self._new_runner(
+            spec, slug, stored, task=task, config=config or self._config
+        )
+        with CancelScope(shield=True):  # `cancel` stops it, so that it reports what it spent
+            self._results.append(await self._runner.run())
+        await checkpoint_if_cancelled()
+        return self._results[-1], self._runner
+
+    async def _score(
+        self, scorer: Scorer, proof: Proof, seconds: float, faults: Sequence[Fault]
+    ) -> Scored:
+        done = 0
+
+        def show(result: FaultResult) -> None:
+            nonlocal done
+            done += 1
+            what = f"{result.requirement} {one_line(result.what, 100)}"
+            self._say(f"{done}/{len(faults)} {result.state}: {what}")
+
+        return list(zip(faults, await scorer.score(proof, seconds, faults, show), strict=True))
+
+    def _save(self, stored: list[Fault], replaces_stale: bool) -> None:
+        """A fault that a proof has once caught stays marked, so that no later one may miss it."""
+        faults = [
+            _renumbered(fault, result, self._spec) if result.state in _KEPT else fault
+            for fault, result in self._scored
+            if result.state in _KEPT or (fault.claim and not replaces_stale)
+        ]
+        if faults != stored:
+            self._store(faults_path(self._spec), faults_text(faults))
+
+    def _store(self, path: str, text: str) -> None:
+        if not store(path, text, self._config, self._journal, self._warnings.append):
+            kept = self._journal.folder.path / "proofs" / path
+            self._warnings.append(f"{path} was not written; the new one is {kept}")
+
+    def _fail(self, result: SpecResult, status: Literal["not-scored", "error"]) -> None:
+        self._status, self._error = status, result.error
+
+    def _say(self, text: str) -> None:
+        self._journal.emit(Progress(self._spec.path, text, done=True))
+
+    def _summary(self) -> SpecAudit:
+        spec, results = self._spec, [result for _, result in self._scored]
+        scores = []
+        for each in spec.requirements:
+            own = [result for result in results if result.requirement == each.id]
+            caught, survived = count(own, "caught"), count(own, "survived")
+            text = self._journal.mask(each.text)
+            scores.append(RequirementScore(id=each.id, text=text, caught=caught, survived=survived))
+        return SpecAudit(
+            test_file=spec.path,
+            name=spec.name,
+            slug=self._slug,
+            status=self._status,
+            error=self._error,
+            caught=count(results, "caught"),
+            survived=count(results, "survived"),
+            requirements=tuple(scores),
+            faults=tuple(results),
+            faults_file=faults_path(spec) if any(r.state in _KEPT for r in results) else None,
+            review=self._review,
+            warnings=tuple(dict.fromkeys(self._warnings)),
+            cost_usd=total_cost(result.cost_usd for result in self._results),
+            tokens=sum((result.tokens for result in self._results), Tokens()),
+        )
+
+
+def _renumbered(fault: Fault, result: FaultResult, spec: Spec) -> Fault:
+    """The fault as it is stored: under its requirement's present id and text."""
+    claim = next(each.text for each in spec.requirements if each.id == result.requirement)
+    caught = fault.caught or result.state == "caught"
+    return fault.model_copy(
+        update={"requirement": result.requirement, "claim": claim, "caught": caught}
+    )
