@@ -50,6 +50,25 @@ def serial(rig: Rig) -> Comparison:
     )
 
 
+def gateway(rig: Rig) -> Comparison:
+    count = rig.sized(20)
+    project = rig.project(count, "@bash true", success())
+    flags = ("--proof", "off")
+    rig.run(project, *flags)
+    return Comparison(
+        "the same with `--no-gateway`",
+        lambda: rig.run(project, *flags, "--no-gateway"),
+        [
+            Work(
+                f"{count} trivial specs judged, default jobs",
+                lambda: rig.run(project, *flags),
+                1.05,
+            )
+        ],
+        rounds=5,
+    )
+
+
 def parallel(rig: Rig) -> Comparison:
     count = rig.sized(8)
     project = rig.project(count, "@wait 3", success())
@@ -208,5 +227,5 @@ def memory(rig: Rig) -> Comparison:
 
 ROWS = {
     row.__name__.replace("_", "-"): row
-    for row in (serial, parallel, replay, workdir, request, dry_run, start, memory)
+    for row in (serial, gateway, parallel, replay, workdir, request, dry_run, start, memory)
 }

@@ -30,6 +30,9 @@ class Gateway:
         self._listeners[address] = listener = Listener(address, peers, self._relay)
         return listener.port
 
+    def stop_listening(self, address: str) -> None:
+        self._listeners.pop(address).close()
+
     def allow(self, address: str, hosts: list[str], route: dict[str, Any]) -> None:
         """Make a listener the proxy of a new sandbox. `hosts` are patterns for `host:port`."""
         listener = self._listeners[address]

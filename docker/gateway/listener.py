@@ -14,7 +14,7 @@ import h11
 from gateway.client import Client, RefusedError
 from gateway.proxy import Proxy
 from gateway.relay import Relay
-from gateway.upstream import BROKEN
+from gateway.upstream import BROKEN, shut_down
 
 
 class Listener(socketserver.ThreadingTCPServer):
@@ -28,7 +28,19 @@ class Listener(socketserver.ThreadingTCPServer):
         self._relay = relay
         self.proxy: Proxy | None = None
         self.port: int = self.server_address[1]
-        threading.Thread(target=self.serve_forever, args=(3600,), daemon=True).start()
+        self._open = True
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def close(self) -> None:
+        self._open = False
+        shut_down(self.socket)
+        if self.proxy:
+            self.proxy.close()
+
+    def _serve(self) -> None:
+        with self:
+            while self._open:
+                self.handle_request()
 
     def verify_request(self, request: Any, client_address: Any) -> bool:
         # Linux answers for each of its addresses on every network, also another sandbox's.

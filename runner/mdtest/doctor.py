@@ -10,12 +10,13 @@ from mdtest.agents.base import Agent
 from mdtest.agents.registry import agents_of
 from mdtest.errors import MdtestError, SandboxError, UsageError
 from mdtest.events import Happening, Listener, PhaseStart
+from mdtest.gateway.grant import obstacle
 from mdtest.plan.preflight import load_proofs, problems_of
 from mdtest.plan.request import base_request
 from mdtest.plan.suite import load_suite
 from mdtest.results.attempt import AttemptLog
 from mdtest.run.config import RunConfig
-from mdtest.run.environment import granted, sandbox_environment
+from mdtest.run.environment import declared, granted, sandbox_environment
 from mdtest.run.standalone import Standalone, standalone
 from mdtest.sandbox.protocol import Backend, Command
 from mdtest.sandbox.shell import BASH
@@ -154,6 +155,8 @@ async def _agent(project: Project, backend: Backend, agent: Agent) -> str:
     output = bytearray()
     async with backend.open(request) as sandbox:
         ended = await sandbox.run(Command(argv, 60), lambda _, data: output.extend(data[:1000]))
+        if request.gateway:
+            await sandbox.gateway()
     said = one_line(output.decode(errors="replace"))
     if ended.code != 0:
         raise SandboxError(
@@ -164,7 +167,12 @@ async def _agent(project: Project, backend: Backend, agent: Agent) -> str:
 
 
 async def _credentials(project: Project, agent: Agent, prefer_session: bool) -> str:
-    login = agent.login(os.environ, granted(project.settings, os.environ), prefer_session)
-    names = ", ".join(login.variables)
-    found = f"{names} (set, but not tried against the API)" if names else "none are passed"
+    settings, host = project.settings, os.environ
+    login = agent.login(host, granted(settings, host), prefer_session)
+    why = obstacle(agent.api, settings, declared(settings, host) | login.variables)
+    if agent.api and declared(settings, host).keys() & agent.api.key_variables:
+        why = why or "pass_env or env names it"
+    where = f"is INSIDE the sandbox, because {why}" if why else "stays in the gateway"
+    found = f"{', '.join(login.variables)} (set, but not tried against the API); the key {where}"
+    found = found if login.variables else "none are passed"
     return f"{found}; {login.warning}" if login.warning else found

@@ -5,6 +5,7 @@ import re
 
 import pytest
 
+from mdtest.errors import SandboxError
 from mdtest.specs.hosts import host_pattern, parse_host
 from support.desk import KEY
 from support.recording import GATEWAY_URL, Turn, passes, times_out
@@ -45,6 +46,7 @@ def test_the_agent_gets_a_token_for_each_credential_and_each_attempt(desk, monke
         ("env = {CLAUDE_CODE_USE_BEDROCK = 1}", False),
         ("env = {CLAUDE_CODE_USE_BEDROCK = 0}", True),
         ("env = {HTTPS_PROXY = 'socks5://proxy'}", False),
+        ("env = {HTTPS_PROXY = 'localhost:1', NO_PROXY = '.anthropic.com'}", True),
         ("env = {ANTHROPIC_BASE_URL = 'http://localhost:4000'}", False),
         ("env = {ANTHROPIC_BASE_URL = 'http://localhost:4000'}\nnetwork = 'host'", True),
         ("env = {ANTHROPIC_BASE_URL = 'http://llm'}\nservices = {llm = {image = 'x'}}", False),
@@ -145,3 +147,23 @@ def test_a_secret_is_masked_when_its_two_lines_arrive_apart(desk, monkeypatch):
     desk.spec("a", setup=["echo it is hunter2", "echo hunter ok", "echo hunt", "false"])
     outcome = desk.run("--stream").expect(1)
     assert re.search(r"it is \*\*\*\n.*\*\*\* ok\n.*hunt\n", outcome.stdout)
+
+
+@pytest.mark.parametrize(
+    ("settings", "said"),
+    [
+        ("", "stays in the gateway"),
+        (
+            "env = {CLAUDE_CODE_USE_VERTEX = 1}",
+            "INSIDE the sandbox, because CLAUDE_CODE_USE_VERTEX",
+        ),
+        ("pass_env = 'ANTHROPIC_API_KEY'", "INSIDE the sandbox, because pass_env"),
+    ],
+)
+def test_doctor_says_where_the_key_will_be(desk, monkeypatch, settings, said):
+    def no_engine():
+        raise SandboxError("no engine")
+
+    desk.settings(settings)
+    desk.backend.describe = no_engine
+    assert said in " ".join(desk.mdtest("doctor").stdout.split())

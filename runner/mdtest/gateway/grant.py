@@ -21,14 +21,14 @@ def obstacle(api: ModelApi | None, settings: Settings, variables: Mapping[str, s
     Raises CredentialsError if there is a key, but nowhere to send it.
     """
     if not settings.gateway:
-        return "gateway = false"
+        return "the gateway is switched off"
     if api is None:
         return "the adapter names no key_variable"
     for name, value in present(variables, api.direct_variables).items():
         if value.lower() not in _OFF:
             return f"{name} is set"
     if not present(variables, api.key_variables):
-        return f"{' or '.join(api.key_variables)} is not set"
+        return f"it is in none of {', '.join(api.key_variables)}"
     if not _host_of(url := _base_url(api, variables), ("http", "https")):
         raise CredentialsError(
             f"{api.base_url_variable} is not the URL of a model API; set it to one that starts "
@@ -77,7 +77,13 @@ def _proxy_for(url: str, api: ModelApi, variables: Mapping[str, str]) -> str:
     proxies = proxies_in(variables)
     schemes = api.proxy_schemes or (url.partition(":")[0].lower(), "all")
     proxy = next((proxies[scheme] for scheme in schemes if scheme in proxies), "")
-    return f"http://{proxy}" if proxy and "://" not in proxy else proxy
+    if not proxy:
+        return ""
+    from urllib.request import proxy_bypass_environment  # type: ignore[attr-defined]
+
+    if proxy_bypass_environment(urlsplit(url).netloc.rpartition("@")[2], proxies):
+        return ""
+    return proxy if "://" in proxy else f"http://{proxy}"
 
 
 def _host_of(url: str, schemes: tuple[str, ...]) -> str | None:

@@ -64,11 +64,7 @@ class Relay:
         if api is None or obstacle(api, self._project, variables):
             yield login
             return
-        try:
-            gateway = await prepared.sandbox.gateway()
-        except NotImplementedError:
-            yield login
-            return
+        gateway = await prepared.sandbox.gateway()
         if settings.image == self._project.image:
             variables = {**gateway.image_variables, **variables}
         if obstacle(api, self._project, variables):

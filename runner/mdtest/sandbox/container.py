@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping, Sequence
 from contextlib import aclosing
+from dataclasses import replace
 
 from anyio.abc import ByteStream
 
@@ -16,7 +17,6 @@ from mdtest.sandbox.protocol import (
     Context,
     Exit,
     File,
-    Gateway,
     OnOutput,
     Step,
     Terminal,
@@ -36,16 +36,18 @@ _DIFF_CHARACTERS = 1024**2
 
 
 class ContainerSandbox(ABC):
-    """A back end adds `service_logs`, `keep_as_base` and `raise_if_lost`."""
+    """A back end adds `service_logs`, `gateway`, `keep_as_base` and `raise_if_lost`."""
 
     def __init__(
         self, context: Context, shell: Shell, keeper: Keeper, view: str, *, layered: bool
     ) -> None:
         self._context, self._shell, self._keeper, self._view = context, shell, keeper, view
         self._layered = layered
+        self._forced_env: Mapping[str, str] = {}
+        """Variables that win over those of any command."""
 
     async def run(self, command: Command, on_output: OnOutput) -> Exit:
-        ended = await self._shell.run(command, on_output)
+        ended = await self._shell.run(self._forced(command), on_output)
         await self.raise_if_lost(ended.code)
         return ended
 
@@ -53,7 +55,7 @@ class ContainerSandbox(ABC):
         self, commands: Sequence[str], env: Mapping[str, str], timeout: float
     ) -> aclosing[AsyncGenerator[Step]]:
         async def checked_steps() -> AsyncGenerator[Step]:
-            async with self._shell.session(commands, env, timeout) as steps:
+            async with self._shell.session(commands, {**env, **self._forced_env}, timeout) as steps:
                 async for step in steps:
                     await self.raise_if_lost(step.code)
                     yield step
@@ -61,7 +63,7 @@ class ContainerSandbox(ABC):
         return aclosing(checked_steps())
 
     async def run_on_terminal(self, command: Command, terminal: Terminal) -> int:
-        start = self._shell.start_function(command)
+        start = self._shell.start_function(self._forced(command))
         try:
             return await run_on_terminal(self.open_tty, start, terminal)
         except EOFError:
@@ -108,15 +110,15 @@ class ContainerSandbox(ABC):
     async def read(self, path: str, limit: int) -> File:
         return await self._read("workspace", path, limit)
 
-    async def gateway(self) -> Gateway:
-        raise NotImplementedError
-
     async def refused_hosts(self) -> list[str]:
         return []
 
     @abstractmethod
     async def raise_if_lost(self, code: int | None) -> None:
         """Raises SandboxError if how a command ended may say nothing about the project."""
+
+    def _forced(self, command: Command) -> Command:
+        return replace(command, env={**command.env, **self._forced_env})
 
     async def _read(self, where: str, path: str, limit: int) -> File:
         answer = await self._keeper.call(

@@ -27,6 +27,10 @@ class DockerBackend:
     def refusal(self, request: Request, settings: Settings) -> str | None:
         if request.services and settings.network == "host":
             return 'services cannot join network = "host"; use a bridge network'
+        if request.allow_hosts is not None and settings.network == "host":
+            return 'allow_hosts cannot be enforced on network = "host"; use a bridge network'
+        if request.allow_hosts is not None and request.engine_socket:
+            return "`docker: true` would get around allow_hosts; remove one of the two"
         return None
 
     @asynccontextmanager
@@ -101,6 +105,8 @@ class DockerBackend:
         return await launcher.start(request)
 
     def _is_usable(self, parts: Parts) -> bool:
+        if parts.network and not parts.network.client.alive:
+            return False
         return self._launcher is not None and self._launcher.workspaces.is_current(parts.view)
 
     def _discard(self, parts: Parts) -> Result[None]:
@@ -110,6 +116,7 @@ class DockerBackend:
     async def _remove_all(self, launcher: Launcher) -> None:
         launcher.engine.detach_all()
         await launcher.workspaces.close()
+        await launcher.gateways.close()
         own = None if self._context.keep else launcher.containers.labels[sweep.SESSION]
         try:
             # Others' too: a run killed just before this one was still ending at the first sweep.

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, closing, nullcontext, suppress
 from dataclasses import dataclass
 
 import anyio
@@ -13,9 +13,11 @@ from mdtest.sandbox import assets, shell
 from mdtest.sandbox.docker import client_config, sweep
 from mdtest.sandbox.docker.containers import Container, Containers, bind, is_about_mounts
 from mdtest.sandbox.docker.engine import Engine, RefusedError
+from mdtest.sandbox.docker.gateways import NO_OUTSIDE_NAMES, Gateways, PrivateNetwork
 from mdtest.sandbox.docker.provisioning import Provisioner, explain_start
 from mdtest.sandbox.docker.services import Services
 from mdtest.sandbox.docker.workspaces import View, Workspaces
+from mdtest.sandbox.gateway import service_names
 from mdtest.sandbox.protocol import HOME, Context, Request
 from mdtest.sandbox.tasks import Background
 from mdtest.text import one_line
@@ -32,9 +34,13 @@ _ROOT_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER"]
 class Parts:
     """What one sandbox is made of."""
 
+    request: Request
+    image: str
     container: Container
     view: View
     services: Services | None
+    network: PrivateNetwork | None
+    """Under `allow_hosts`."""
     cleanup: AsyncExitStack
     """Closing it removes them all."""
 
@@ -55,11 +61,14 @@ class Launcher:
                 "name its variables in pass_env, which masks their values"
             )
             context.emit(Notice(level="warning", message=message))
+        settings, image = context.project.settings, self.provisioner.keeper_image
+        self.gateways = Gateways(settings, self.containers, tasks, image, self._proxies)
 
     async def start(self, request: Request) -> Parts:
-        on_bridge = self._context.project.settings.network == "bridge"
+        outside = self._context.project.settings.network
+        confined = request.allow_hosts is not None and outside != "none"
         agent = request.tool if request.needs_tool else None
-        if agent and on_bridge and not await self.engine.has_bridge():
+        if agent and outside == "bridge" and not await self.engine.has_bridge():
             # The engine would start it with no network, and the agent would retry for a minute.
             raise SandboxError(
                 "this Docker engine has no default bridge, so the agent could not reach its "
@@ -67,17 +76,23 @@ class Launcher:
             )
         image = await self.provisioner.image(request.image, agent)
         keeper_image = await self.provisioner.keeper_image()
+        if confined or (request.gateway and request.needs_tool):
+            self._tasks.start(self.gateways.start)  # whoever needs it meets any error again
         while True:
             cleanup = AsyncExitStack()
             try:
                 view = await self.workspaces.open(request.workspace)
                 cleanup.push_async_callback(view.drop)
                 services = None
-                if request.services:
-                    services = Services(self._context, self.containers, self._tasks)
-                    cleanup.push_async_callback(services.close)
-                    await services.make_network(request, self.provisioner.image)
-                if container := await self._start_container(request, image, view, services):
+                confining = self.gateways.confining(request, image, cleanup)
+                async with confining if confined else nullcontext() as network:
+                    if request.services:
+                        services = Services(self._context, self.containers, self._tasks)
+                        cleanup.push_async_callback(services.close)
+                        await services.make_network(request, self.provisioner.image)
+                if container := await self._start_container(
+                    request, image, view, services, network
+                ):
                     cleanup.push_async_callback(self.containers.end, container)
                     if not await self._check_start(request, container, view):
                         continue
@@ -85,18 +100,25 @@ class Launcher:
                         # They mount its workspace, so they start after it and end before it.
                         cleanup.push_async_callback(services.stop)
                         await services.start(request, container, keeper_image)
-                    return Parts(container, view, services, cleanup.pop_all())
+                    return Parts(
+                        request, image, container, view, services, network, cleanup.pop_all()
+                    )
             finally:
                 with anyio.CancelScope(shield=True):
                     await cleanup.aclose()
 
     async def _start_container(
-        self, request: Request, image: str, view: View, services: Services | None
+        self,
+        request: Request,
+        image: str,
+        view: View,
+        services: Services | None,
+        network: PrivateNetwork | None,
     ) -> Container | None:
         """Return None if the overlay cannot be mounted, and a copy should be tried."""
         context = self._context
         uid, gid = self.workspaces.owner
-        networks = [context.project.settings.network]
+        networks = [network.name if network else context.project.settings.network]
         if services:
             networks = [*(name for name in networks if name != "none"), services.network]
         mounts = [*view.mounts, *await self.provisioner.agent_mounts(request)]
@@ -105,13 +127,16 @@ class Launcher:
             "NetworkMode": networks[0],
             "AutoRemove": not context.keep,
         }
+        host |= NO_OUTSIDE_NAMES if request.allow_hosts is not None and networks != ["none"] else {}
         if request.engine_socket:
             source, group = await self.provisioner.engine_socket()
             mounts.append(bind(source, _SOCKET))
             host["GroupAdd"] = [group]
         user = "mdtest" if uid else "root"
         env = {"HOME": HOME, "USER": user, "LOGNAME": user}
-        if networks[0] != "none":
+        if network:
+            env |= network.proxy_variables(request.services)
+        elif networks[0] != "none":
             env |= self._proxy_env(request)
         if uid == 0 and view.method == "real":
             # Here files of other owners would be left in the user's folder.
@@ -172,8 +197,11 @@ class Launcher:
 
     def _proxy_env(self, request: Request) -> dict[str, str]:
         """The Docker config's proxies, for all hosts but the sandbox itself and its services."""
-        aliases = (alias for each in request.services.values() for alias in each.options.aliases)
-        hosts = [self._proxies.get("NO_PROXY"), "localhost,127.0.0.1", *request.services, *aliases]
+        hosts = [
+            self._proxies.get("NO_PROXY"),
+            "localhost,127.0.0.1",
+            *service_names(request.services),
+        ]
         direct = ",".join(filter(None, hosts))
         return self._proxies and self._proxies | {"NO_PROXY": direct, "no_proxy": direct}
 

@@ -9,7 +9,7 @@ from mdtest.sandbox.channel import Channel
 from mdtest.sandbox.container import ContainerSandbox
 from mdtest.sandbox.docker.launcher import Launcher, Parts
 from mdtest.sandbox.docker.links import Links
-from mdtest.sandbox.protocol import Command, Context, Exit, File, OnOutput
+from mdtest.sandbox.protocol import Command, Context, Exit, File, Gateway, OnOutput
 
 
 class DockerSandbox(ContainerSandbox):
@@ -20,6 +20,8 @@ class DockerSandbox(ContainerSandbox):
         self._launcher, self._engine, self._parts = launcher, launcher.engine, parts
         self._links = Links(context.project.workdir) if view.method == "real" else None
         self.is_base = False
+        if parts.network:
+            self._forced_env = parts.network.proxy_variables(parts.request.services)
 
     async def run(self, command: Command, on_output: OnOutput) -> Exit:
         if self._links:
@@ -38,6 +40,15 @@ class DockerSandbox(ContainerSandbox):
     async def service_logs(self) -> dict[str, bytes]:
         return dict(self._parts.services.logs) if self._parts.services else {}
 
+    async def gateway(self) -> Gateway:
+        parts = self._parts
+        return await self._launcher.gateways.access(
+            parts.request, parts.image, parts.container, parts.network, parts.cleanup
+        )
+
+    async def refused_hosts(self) -> list[str]:
+        return await self._parts.network.refused_hosts() if self._parts.network else []
+
     async def keep_as_base(self) -> None:
         self.is_base = True
         await self._launcher.containers.end(self._parts.container)
@@ -47,6 +58,8 @@ class DockerSandbox(ContainerSandbox):
         # An engine that shuts down may end the services seconds before the sandbox.
         if self._parts.services and not await self._engine.answers():
             raise await self._lost()
+        if (network := self._parts.network) and not network.client.alive:
+            raise await self._launcher.gateways.lost(network.client)
 
     def remove_links(self) -> None:
         if self._links:

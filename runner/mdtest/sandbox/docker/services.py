@@ -9,6 +9,7 @@ from mdtest.errors import SandboxError, ServiceError
 from mdtest.sandbox.container import LOG_BYTES
 from mdtest.sandbox.docker.containers import NOBODY, Container, Containers
 from mdtest.sandbox.docker.engine import RefusedError
+from mdtest.sandbox.docker.gateways import NO_HOST_ADDRESS, NO_OUTSIDE_NAMES
 from mdtest.sandbox.docker.readiness import Probe, probes_of
 from mdtest.sandbox.docker.volumes import Volumes
 from mdtest.sandbox.protocol import Context, Request
@@ -31,7 +32,8 @@ class Services:
         self, request: Request, find_image: Callable[[str], Awaitable[str]]
     ) -> None:
         self._images = {name: await find_image(s.image) for name, s in request.services.items()}
-        await self._containers.new_network(self.network, internal=True)
+        options = None if request.allow_hosts is None else NO_HOST_ADDRESS
+        await self._containers.new_network(self.network, internal=True, options=options)
 
     async def start(self, request: Request, sandbox: Container, bash_image: str) -> None:
         """Start them in the order written, each once the one before is ready."""
@@ -43,6 +45,7 @@ class Services:
             "CapDrop": ["NET_RAW"],
             "AutoRemove": not self._context.keep,
         }
+        host |= {} if request.allow_hosts is None else NO_OUTSIDE_NAMES
         if not self._context.keep:
             # A service does not watch its stdin. It dies with this process, which does.
             argv = (*BASH, "while read -r _; do :; done")
