@@ -9,6 +9,7 @@ import pytest
 import yaml
 
 from mdtest.errors import UsageError
+from mdtest.specs.build import Build
 from mdtest.specs.project import load_project
 from support.machine import program
 
@@ -32,7 +33,11 @@ services:
     env_file: [app.env, {path: missing.env, required: false}, {path: raw.env, format: raw}]
     environment: [FROM_HOST, NOT_PASSED, LEVEL=a=b, OVERRIDDEN=file]
     volumes: [".:/srv/:ro,z", /srv/node_modules, "${PWD}/sql:/sql"]
-  migrate: {<<: *base, image: shop, command: migrate --all, depends_on: [db]}
+  migrate:
+    <<: *base
+    build: {context: ./sql, dockerfile: Migrate, target: last, args: [FROM_HOST, "V=${TAG}"]}
+    command: migrate --all
+    depends_on: [db]
   db:
     <<: [*base, *checked]
     image: postgres:17
@@ -79,6 +84,7 @@ def compose(desk, monkeypatch):
     """Writes compose.yaml, and returns the services that mdtest takes from it."""
     monkeypatch.setenv("FROM_HOST", "passed")
     monkeypatch.setenv("NOT_PASSED", "private")
+    desk.write("sql/Migrate", "FROM scratch")
 
     def read(text, *names):
         desk.write("compose.yaml", text)
@@ -103,7 +109,13 @@ def assert_same(desk, services):
     for name, ours in services.items():
         theirs = real[name]
         variables = {k: v for k, v in theirs.get("environment", {}).items() if v is not None}
-        assert (ours.image, ours.env) == (theirs["image"], variables)
+        assert ours.env == variables
+        if build := theirs.get("build"):
+            context = os.path.relpath(build["context"], desk.path)
+            dockerfile = f"./{context}/{build['dockerfile']}"
+            assert ours.image == str(Build(dockerfile, context, build["target"], build["args"]))
+        else:
+            assert ours.image == theirs["image"]
         for key, words in (("command", ours.command), ("entrypoint", ours.entrypoint)):
             assert theirs[key] == (None if words is None else list(words))
         kind, *test = theirs.get("healthcheck", {}).get("test", [""])

@@ -36,3 +36,13 @@ def test_the_build_of_an_image_is_no_part_of_a_specs_duration(desk, monkeypatch)
 
     assert run.result["durationMs"] == 7000
     assert run.events("attempt-end")[0]["attempt"]["durationMs"] == 7000
+
+
+def test_a_build_that_is_all_in_the_cache_prints_one_line(desk):
+    def build(sandbox):
+        desk.backend.context.emit(Progress("Building Dockerfile", "starting"))
+        desk.backend.context.emit(Progress("Building Dockerfile", "", done=True))
+
+    desk.spec("a", passes(meanwhile=build), proof="off")
+
+    assert desk.run().expect(0).output.count("Building Dockerfile") == 1

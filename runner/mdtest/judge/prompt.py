@@ -117,7 +117,7 @@ def build_prompt(
             place=_REAL_FILES if spec.soft else _DISPOSABLE,
         )
     )
-    if spec.settings.setup or spec.settings.services:
+    if spec.settings.setup or spec.settings.services or spec.settings.app:
         parts.append(prepared_facts(spec))
     numbered = list_items(spec.text) if spec.uses_proofs else ()
     if numbered:
@@ -147,8 +147,19 @@ def prepared_facts(spec: Spec) -> str:
         facts.append(f"These services are running, each at its name: {hosts}.")
     if spec.settings.setup:
         facts.append("The spec's `setup` commands have already run.")
+    if app := spec.settings.app:
+        where = f" at {app.url}" if app.url else ""
+        facts.append(
+            f"The app is already running{where}, started by `{one_line(app.start)}`; "
+            "its log is ~/app.log. Do not start or stop it."
+        )
     if spec.uses_proofs:
         facts.append("The same will be true when the proof runs.")
+    if spec.uses_proofs and spec.records_apart:
+        facts.append(
+            "`mdtest-record` and every replay start from a fresh copy of all this, "
+            "without the data or files that you made."
+        )
     return " ".join(facts)
 
 

@@ -77,6 +77,11 @@ def _paragraphs(found: Survey) -> Iterator[list[str]]:
     yield ["# Runs once. Every sandbox starts from what it builds.", init]
     if "setup" in values:
         yield ["# Runs in every sandbox, before the app starts.", _line("setup", values["setup"])]
+    hosts = [host for stack in found.stacks for host in stack.hosts]
+    yield [
+        "# Limit what a sandbox can reach to the model, its services and these hosts:",
+        "# " + _line("allow_hosts", hosts),
+    ]
     yield _env(found)
     if "start" in values:
         ready = f"http://localhost:{values['port']}/"

@@ -129,6 +129,8 @@ class LineFormatter:
     def _progress(self, progress: Progress) -> Iterator[Line]:
         now, last = time.monotonic(), self._progress_shown.get(progress.task)
         due = last is None or now - last >= _PROGRESS_EVERY_S or progress.text.startswith("Step ")
+        if progress.text == "starting" and not self._verbose:
+            return  # so that a build that is all in the cache takes one line
         if progress.done or self._verbose or (due and not self._live):
             self._progress_shown[progress.task] = now
             yield [(f"{progress.task}: {one_line(progress.text) or 'ended'}", "dim")]

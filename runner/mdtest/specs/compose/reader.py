@@ -14,6 +14,7 @@ from typing import Any
 from pydantic import ValidationError
 
 from mdtest.errors import UsageError
+from mdtest.specs.build import Build
 from mdtest.specs.compose import model
 from mdtest.specs.compose.document import Mapping, read_document
 from mdtest.specs.compose.variables import Variables
@@ -158,7 +159,7 @@ class _Reader:
             detail = error.errors()[0]
             with self._blame(name, str(detail["loc"][0])):
                 raise detail.get("ctx", {}).get("error") or ValueError(
-                    "is not in a form that mdtest can use; check it with `docker compose config`"
+                    "has a missing or wrong value; `docker compose config` says which"
                 ) from None
 
     def _service(
@@ -173,7 +174,7 @@ class _Reader:
                 env |= self._env_file(file, env)
         env = {key: value for key, value in env.items() if key not in keys.environment}
         env |= self._resolved(keys.environment)
-        given = "\n".join([*env.values(), *(keys.command or ()), *(keys.entrypoint or ())])
+        given = "\n".join([image, *env.values(), *(keys.command or ()), *(keys.entrypoint or ())])
         with self._blame(name, "healthcheck"):
             ready = _ready(check)
         waits = [each.depends_on[name] for each in everyone.values() if name in each.depends_on]
@@ -227,9 +228,7 @@ class _Reader:
         dockerfile = inside(build.dockerfile, self._workdir / context, self._workdir)
         if build.dockerfile_inline or not os.path.isfile(self._workdir / dockerfile):
             raise ValueError(f"needs a Dockerfile in the workdir; there is none at {dockerfile}")
-        if context != "." or build.target or build.args:
-            raise ValueError(f"has a context, target or args; {_INSTEAD}")
-        return f"./{dockerfile}"
+        return str(Build(f"./{dockerfile}", context, build.target, self._resolved(build.args)))
 
     def _env_file(self, file: model.EnvFile, earlier: Table[str, str]) -> dict[str, str]:
         path = inside(file.path, self._base, self._workdir)
