@@ -6,6 +6,7 @@ import json
 import pytest
 
 import mdtest.cli
+import mdtest.run.scoring
 import mdtest.run.spec_runner
 import mdtest.sandbox.backends
 from support.project import Folder, Outcome
@@ -55,5 +56,6 @@ def desk(tmp_path, monkeypatch, capfd):
     monkeypatch.setenv("ANTHROPIC_API_KEY", KEY)
     monkeypatch.setattr(mdtest.sandbox.backends, "make_backend", lambda name: desk.backend)
     hasty = functools.partial(mdtest.run.spec_runner.RetryPolicy, first_delay=0.002)
-    monkeypatch.setattr(mdtest.run.spec_runner, "RetryPolicy", hasty)
+    for module in (mdtest.run.spec_runner, mdtest.run.scoring):
+        monkeypatch.setattr(module, "RetryPolicy", hasty)
     return desk

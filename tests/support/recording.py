@@ -2,10 +2,12 @@
 
 Its shell knows `cat FILE`, `echo TEXT`, `printenv NAME`, `put FILE TEXT`, `rm FILE`, `true`,
 `false`, `hang`, `wait` (until cancelled) and `lose` (the engine).
+It also knows `copy FILE FILE`, `has FILE TEXT` and `random`.
 Its agent is a `Turn`, which speaks as Claude Code would.
 """
 
 import json
+import os
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import aclosing, asynccontextmanager
@@ -257,6 +259,12 @@ class RecordingSandbox:
         elif word == "put":
             path, _, text = rest.partition(" ")
             self.files[path] = text.encode() + b"\n"
+        elif word == "copy":
+            self.files[rest.split()[1]] = self.files[rest.split()[0]]
+        elif word == "has":
+            return Step(
+                "exited", b"", int(rest.split()[1].encode() not in self.files[rest.split()[0]])
+            )
         elif word == "rm":
             self.files.pop(rest, None)
         elif word == "cat" and rest not in self.files:
@@ -264,8 +272,9 @@ class RecordingSandbox:
         printed = {
             "cat": self.files.get(rest),
             "echo": f"{rest}\n".encode(),
+            "random": os.urandom(8).hex().encode(),
             "printenv": f"{env.get(rest)}\n".encode(),
-            **dict.fromkeys(("lose", "put", "rm", "true", "false"), b""),
+            **dict.fromkeys(("copy", "lose", "put", "rm", "true", "false"), b""),
         }
         return Step("exited", printed[word], int(word == "false"))
 

@@ -195,9 +195,11 @@ class SpecAuditor:
             spec, slug, stored, task=task, config=config or self._config
         )
         with CancelScope(shield=True):  # `cancel` stops it, so that it reports what it spent
-            self._results.append(await self._runner.run())
+            self._results.append(result := await self._runner.run())
+        if result.status == "error":  # such as the very one that has halted the audit
+            self._fail(result, "error")
         await checkpoint_if_cancelled()
-        return self._results[-1], self._runner
+        return result, self._runner
 
     async def _score(
         self, scorer: Scorer, proof: Proof, seconds: float, faults: Sequence[Fault]

@@ -28,8 +28,8 @@ def _unshown(requirement: RequirementResult) -> str:
 
 
 def changed(result: SpecResult) -> bool:
-    """Whether the run made a proof that replaces a stored one."""
-    return result.review is not None or result.trust == "rejudged"
+    """Whether the run made a proof that replaces a stored one, or one that it may not store."""
+    return result.review is not None or result.trust == "rejudged" or _is_withheld(result)
 
 
 def awaits_review(result: SpecResult) -> bool:
@@ -50,7 +50,12 @@ def weakenings(review: ProofReview | None) -> list[tuple[str, str]]:
 
 def is_in_run_folder(result: SpecResult) -> bool:
     """Whether the new proof was left in the run's folder, and not written to the checkout."""
-    return result.proof_uncommitted or (result.failed and changed(result))
+    return result.proof_uncommitted or _is_withheld(result)
+
+
+def _is_withheld(result: SpecResult) -> bool:
+    """Whether it failed only because its new proof needs a review."""
+    return result.failed and result.trust is not None
 
 
 def accept_command(result: SpecResult, run_folder: str | None = None) -> str:

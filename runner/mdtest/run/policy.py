@@ -186,6 +186,7 @@ def _from_new_proof(
     warnings = (
         gaps,
         weaker,
+        _held_unchanged(history) and _UNSTEADY,
         control and "the proof also holds in an empty workspace, so it tests only the image",
         # No rule can tell a test's input from a missing part of the project; a reviewer can.
         check.added
@@ -246,11 +247,9 @@ def _spec_outcome(
             # A retry that reached no verdict does not take back the failure before it.
             listed, last = f"{listed}: {one_line(last.error or '', 300)}", failed
         return replace(last, error=f"{last.error}\n{listed}") if earlier else last
-    is_unsteady = _held_unchanged(history)
     if flaky and rules.fail_on_flaky:
-        cause = _UNSTEADY if is_unsteady else "it passed only on a retry"
+        cause = _UNSTEADY if _held_unchanged(history) else "it passed only on a retry"
         return failure("flaky", f"{cause}\n{listed}".strip())
-    last = replace(last, warnings=last.warnings + (_UNSTEADY,) * is_unsteady)
     judged = history[-1].judge
     if not judged or judged.is_stored or last.trust == "unproven":
         return last

@@ -140,10 +140,10 @@ class Scorer:
         is_under = [
             f"{path}/".startswith(f"{top}/") for top in (*folders, posixpath.dirname(spec.path))
         ]
-        if path == spec.path or (is_markdown(path) and any(is_under)):
-            return "it names a spec"
         if PROOFS_FOLDER in path.split("/"):
             return "it names a proof"
+        if path == spec.path or (is_markdown(path) and any(is_under)):
+            return "it names a spec"
         if any(f"{path}/".startswith(f"{hidden}/") for hidden in (*tree.hidden, ".git")):
             return "it names a file that is no part of the workspace"
         if any(self._mask(text) != text for text in (*fault.edit, fault.what, fault.witness)):

@@ -1,25 +1,35 @@
 """The project's files as a tar archive, for engines that cannot see them."""
 
+import io
 import os
 import stat
 import tarfile
 import tempfile
-from collections.abc import Iterable
+import time
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO
 
 from mdtest.errors import SandboxError
 
 
-def pack(root: Path, paths: Iterable[str], owner: tuple[int, int]) -> IO[bytes]:
-    """A temporary file, rewound. Links stay links; sockets and devices are left out."""
+def pack(
+    root: Path,
+    paths: Iterable[str],
+    owner: tuple[int, int],
+    changes: Mapping[str, bytes] | None = None,
+) -> IO[bytes]:
+    """A temporary file, rewound. Links stay links; sockets and devices are left out.
+
+    `changes` gives other content to some of the files.
+    """
     archive = tempfile.TemporaryFile()  # noqa: SIM115 - the caller closes it
     path = "."
     try:
         with tarfile.open(fileobj=archive, mode="w", format=tarfile.GNU_FORMAT) as tar:
-            _add(tar, root, ".", owner)
+            _add(tar, root, ".", owner, None)
             for path in paths:
-                _add(tar, root, path, owner)
+                _add(tar, root, path, owner, (changes or {}).get(path))
     except OSError as error:
         archive.close()
         raise SandboxError(
@@ -30,7 +40,9 @@ def pack(root: Path, paths: Iterable[str], owner: tuple[int, int]) -> IO[bytes]:
     return archive
 
 
-def _add(tar: tarfile.TarFile, root: Path, path: str, owner: tuple[int, int]) -> None:
+def _add(
+    tar: tarfile.TarFile, root: Path, path: str, owner: tuple[int, int], content: bytes | None
+) -> None:
     source = os.path.join(root, path)
     member = tarfile.TarInfo(path)
     try:
@@ -43,6 +55,10 @@ def _add(tar: tarfile.TarFile, root: Path, path: str, owner: tuple[int, int]) ->
         elif stat.S_ISLNK(facts.st_mode):
             member.type, member.linkname = tarfile.SYMTYPE, os.readlink(source)
             tar.addfile(member)
+        elif content is not None:
+            # As new, so that make and Python's caches see a change.
+            member.size, member.mtime = len(content), int(time.time())
+            tar.addfile(member, io.BytesIO(content))
         elif stat.S_ISREG(facts.st_mode):
             with open(source, "rb") as file:
                 member.size = os.fstat(file.fileno()).st_size

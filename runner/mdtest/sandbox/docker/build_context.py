@@ -39,7 +39,10 @@ def pack(build: Build, tree: Tree) -> IO[bytes]:
     prefix = "" if build.context == "." else f"{build.context}/"
     inside = (path.removeprefix(prefix) for path in tree.walk() if path.startswith(prefix))
     paths = dict.fromkeys([*(path for path in inside if path in allowed), name])
-    packed = archive.pack(root, paths, (0, 0))
+    changes = {
+        p.removeprefix(prefix): new for p, new in tree.changes.items() if p.startswith(prefix)
+    }
+    packed = archive.pack(root, paths, (0, 0), changes)
     if name == _OUTSIDE:
         with tarfile.open(fileobj=packed, mode="a") as tar:
             tar.add(dockerfile, name)

@@ -23,6 +23,7 @@ from mdtest.text import one_line, printable
 
 # Stages of docker/Dockerfile. Any other variant of mdtest's image is TOOLS and the agent so named.
 KEEPER, TOOLS = "keeper", "tools"
+_CHANGED = "mdtest-fault"
 _OWN_FILES = ("Dockerfile", "install-agent.sh")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 # What the classic builder and BuildKit print of steps that they have not had to run.
@@ -43,6 +44,7 @@ class Image(NamedTuple):
 class Images:
     def __init__(self, engine: Engine, emit: Listener) -> None:
         self._engine, self._emit = engine, emit
+        self._temporary: list[str] = []
 
     async def inspect(self, name: str) -> dict[str, Any] | None:
         try:
@@ -58,6 +60,13 @@ class Images:
     async def find(self, name: str) -> str | None:
         """Return its id, if the engine has it."""
         return str(facts["Id"]) if (facts := await self.inspect(name)) else None
+
+    async def remove_temporary(self) -> None:
+        """Remove the images that were built from changed files."""
+        while self._temporary:
+            with suppress(SandboxError):
+                remove = self._engine.api.remove_image
+                await self._engine.change("remove an image", remove, self._temporary.pop())
 
     async def named(self, name: str) -> Image:
         found, failure = await self.find(name), None
@@ -92,6 +101,8 @@ class Images:
         """Build it, once more each run: the engine's cache does the rest."""
         build = Build.parse(image)
         tag = f"mdtest-project:{_hash(str(tree.workdir), image)[:12]}"
+        if tree.changes:
+            self._temporary.append(tag := f"{_CHANGED}:{os.urandom(6).hex()}")
         name, args = build_context.dockerfile_in_context(build), _base_argument() | build.args
         folder = "the workdir" if build.context == "." else build.context
         remedy = f"paths in it are relative to {folder}"

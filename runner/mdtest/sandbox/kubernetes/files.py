@@ -39,7 +39,9 @@ class Files:
         try:
             # Every byte passes through the API server and the kubelet, once for each pod.
             with (
-                archive.pack(tree.workdir, tree.walk(), user_of(self._context)) as plain,
+                archive.pack(
+                    tree.workdir, tree.walk(), user_of(self._context), tree.changes
+                ) as plain,
                 gzip.GzipFile("", "wb", compresslevel=1, fileobj=packed) as zipped,
             ):
                 shutil.copyfileobj(plain, zipped, 1024**2)
