@@ -1,4 +1,4 @@
-"""`mdtest watch`, with dry runs as its children, so that no engine is needed."""
+"""`mdtest watch`, with dry runs, so that no engine is needed."""
 
 import re
 import signal
@@ -73,7 +73,7 @@ def test_what_a_run_writes_in_the_project_starts_no_other(checkout, output):
     save(checkout, "y")
     running.wait_until(lambda: "y changed" in running.output)
     assert re.findall(r"(\S+) changed", running.output) == ["x", "y"]
-    assert (checkout.path / "report.json").exists()
+    running.wait_until((checkout.path / "report.json").exists)
 
 
 def test_the_runs_filters_and_settings_narrow_what_is_affected(checkout):
