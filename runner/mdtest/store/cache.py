@@ -12,7 +12,6 @@ from mdtest.store.database import connected, is_damage, transaction
 _TABLE = """CREATE TABLE IF NOT EXISTS facts (
     kind TEXT, path BLOB, stamp TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, path)
 ) WITHOUT ROWID"""
-_BATCH = 500
 
 Fact = tuple[str, str]
 """A file's stamp, and what was derived from the file."""
@@ -39,14 +38,12 @@ class Cache:
         query = "SELECT path, stamp, value FROM facts WHERE kind = ?"
         rows = []
         if self._path.exists():
-            with self._forgiving(), self._opened() as database:
+            with self._forgiving(), self._opened() as database, database:
+                database.execute("BEGIN")  # one lock for all the look-ups
                 if paths is None:
                     rows = database.execute(query, (self._kind,)).fetchall()
-                names = [os.fsencode(path) for path in paths or ()]
-                for start in range(0, len(names), _BATCH):
-                    batch = names[start : start + _BATCH]
-                    among = f" AND path IN ({','.join('?' * len(batch))})"
-                    rows += database.execute(query + among, (self._kind, *batch))
+                for path in map(os.fsencode, paths or ()):
+                    rows += database.execute(f"{query} AND path = ?", (self._kind, path))
         return {os.fsdecode(path): (stamp, value) for path, stamp, value in rows}
 
     def write(self, facts: Mapping[str, Fact], forget: Collection[str] = ()) -> None:
