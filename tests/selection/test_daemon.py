@@ -24,7 +24,8 @@ def served(checkout, monkeypatch):
     with tempfile.TemporaryDirectory(dir="/tmp") as runtime:
         checkout.env["XDG_RUNTIME_DIR"] = runtime
         monkeypatch.setenv("XDG_RUNTIME_DIR", runtime)
-        checkout.mdtest("daemon", "start", env={"A_TOKEN": "secret"}).expect(0)
+        monkeypatch.setenv("A_TOKEN", "secret")
+        checkout.mdtest("daemon", "start").expect(0)
         yield checkout
         if pid := pid_of(checkout):
             os.kill(pid, signal.SIGKILL)

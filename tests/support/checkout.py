@@ -1,20 +1,31 @@
 """A temporary project for commands that need no engine, and run logs written without a run."""
 
+import contextlib
 import itertools
 from types import SimpleNamespace
 
+import mdtest.cli
 from mdtest.events import FileEnd, FileStart, Plan, PlannedSpec, SpecResult, Summary
 from mdtest.results.folder import ResultsFolder
 from mdtest.specs.project import load_project
 from mdtest.specs.spec import slug_of
-from support.project import Project
+from support.project import Outcome, Project
 
 
 class Checkout(Project):
-    def __init__(self, path, scratch):
+    def __init__(self, path, scratch, capture=None):
         super().__init__(path, scratch, None, SimpleNamespace(network="none", credentials=dict))
         self.results = ResultsFolder(self.results_dir)
-        self._clock = itertools.count(1)
+        self._clock, self._capture = itertools.count(1), capture
+
+    def mdtest(self, *args, env=None, cwd="."):
+        """In this process, which saves the imports, unless `env` is given."""
+        if env is not None:
+            return super().mdtest(*args, env=env, cwd=cwd)
+        self._capture.readouterr()
+        with contextlib.chdir(self.path / cwd):
+            code = mdtest.cli.main([str(arg) for arg in args])
+        return Outcome(code, *self._capture.readouterr(), None)
 
     def load(self, **flags):
         return load_project(self.path, flags)
