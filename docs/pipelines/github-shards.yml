@@ -29,7 +29,7 @@ jobs:
       - id: mdtest
         uses: OWNER/mdtest@REF
         with:
-          args: --category unit --shard ${{ matrix.shard }}/${{ strategy.job-total }}
+          args: --proof require --locked --category unit --shard ${{ matrix.shard }}/${{ strategy.job-total }}
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
       - uses: actions/upload-artifact@v7
@@ -54,7 +54,7 @@ jobs:
       - id: mdtest
         uses: OWNER/mdtest@REF
         with:
-          args: --category integration --shard ${{ matrix.shard }}/${{ strategy.job-total }}
+          args: --proof require --locked --category integration --shard ${{ matrix.shard }}/${{ strategy.job-total }}
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}
       - uses: actions/upload-artifact@v7

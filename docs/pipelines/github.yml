@@ -27,7 +27,7 @@ jobs:
       - id: mdtest
         uses: OWNER/mdtest@REF
         with:
-          args: --budget 5
+          args: --proof require --locked --budget 5
           comment-token: ${{ github.token }}
         env:
           ANTHROPIC_API_KEY: ${{ secrets.ANTHROPIC_API_KEY }}

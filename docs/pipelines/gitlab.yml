@@ -23,7 +23,7 @@ mdtest:
   script:
     - rm -rf .mdtest/latest mdtest-run # a cached run must not stand in for this one
     - pip install --quiet "$MDTEST_SOURCE"
-    - mdtest run --budget 5 --results-dir .mdtest $MDTEST_FLAGS
+    - mdtest run --proof require --locked --budget 5 --results-dir .mdtest $MDTEST_FLAGS
   after_script:
     - cp -R .mdtest/latest/. mdtest-run || true
     - |
