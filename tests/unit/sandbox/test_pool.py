@@ -56,6 +56,15 @@ async def test_a_spec_with_another_image_does_not_take_the_spares_of_the_rest():
         assert [box.image for box in engine.started] == ["other", None] * 2
 
 
+@pytest.mark.parametrize("needs_tool", [False, True])
+async def test_a_replay_and_an_agent_never_get_each_others_spare(needs_tool):
+    async with pooled() as engine:
+        await engine.take(needs_tool=needs_tool)
+        await settle()
+
+        assert (await engine.take(needs_tool=not needs_tool)).id == 2
+
+
 @pytest.mark.parametrize(
     "fields", [{"more_follow": False}, {"workspace": "real"}, {"services": {"db": None}}]
 )

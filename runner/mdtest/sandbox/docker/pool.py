@@ -64,5 +64,4 @@ class Pool(Generic[T]):
 
 def _kind(request: Request) -> str:
     """The request less what makes no difference to the container."""
-    needs_tool = request.needs_tool and request.image is not None
-    return repr(replace(request, label="", lifetime=0, more_follow=False, needs_tool=needs_tool))
+    return repr(replace(request, label="", lifetime=0, more_follow=False))
