@@ -63,6 +63,20 @@ def test_a_pass_whose_proof_is_not_committed_says_so(record):
     assert f"mdtest accept --from {run.folder.path}" in run.printed
 
 
+def test_a_first_proof_that_locked_refuses_comes_with_the_command_that_takes_it(record):
+    refused = result("a", "failure", reason="proof", trust="proven", error="locked", judged=True)
+    run = record().play([refused])
+    for name in ("summary.md", "report.html"):
+        assert "mdtest accept --from .mdtest/runs/run-1 specs/a.md" in run.read(name)
+    assert "end of the transcript" not in run.printed
+
+
+def test_a_proof_that_held_on_its_second_run_is_flaky_with_no_word_of_a_retry(record):
+    run = record().play([result("a", trust="proven", flaky=True)])
+    for text in (run.printed, run.read("summary.md")):
+        assert "its proof differed once, and then held unchanged" in text
+
+
 def test_the_control_run_is_labelled_and_is_no_part_of_a_failures_transcript(record):
     spec = result("a", "failure", reason="proof", error="it proves nothing", judged=True)
     entries = [

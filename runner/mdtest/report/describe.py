@@ -180,6 +180,12 @@ def name_list(names: list[str], limit: int) -> str:
     return ", ".join(names[:limit]) + rest
 
 
+def flakiness(result: SpecResult) -> str:
+    if result.attempts > 1:
+        return f"passed on attempt {result.attempts}"
+    return "its proof differed once, and then held unchanged"
+
+
 def refused_hosts(result: SpecResult) -> str:
     """The hosts that `allow_hosts` refused and the line that allows them, or ''."""
     if not (hosts := list(result.refused_hosts)):

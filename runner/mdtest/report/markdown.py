@@ -1,7 +1,6 @@
 """summary.md: a pull request comment. Text from specs and agents only ever stands in code."""
 
 import re
-import shlex
 from collections.abc import Iterator
 
 from mdtest.events import SpecResult
@@ -89,7 +88,7 @@ def _failure(run: RunSummary, group: list[SpecResult], room: int) -> str:
             text += code_block(check.log, room // 6)
         if check.screenshot:
             text += f"📷 report.html has a screenshot of {code_span(check.name)}.\n\n"
-    return text + (_accept(run, first) if proofs.changed(first) and len(group) == 1 else "")
+    return text + (_accept(run, group) if proofs.is_in_run_folder(first) else "")
 
 
 def _changed(result: SpecResult, room: int) -> str:
@@ -102,8 +101,8 @@ def _changed(result: SpecResult, room: int) -> str:
     )
 
 
-def _accept(run: RunSummary, result: SpecResult) -> str:
-    command = proofs.accept_command(result, run.default_path)
+def _accept(run: RunSummary, group: list[SpecResult]) -> str:
+    command = proofs.accept_command(group[0] if len(group) == 1 else None, run.default_path)
     return f"To take the new proof:\n\n{code_block(command, 1_000)}"
 
 
@@ -111,7 +110,7 @@ def _uncommitted(run: RunSummary, results: list[SpecResult]) -> str:
     if not results:
         return ""
     names = describe.name_list([code_span(result.test_file) for result in results], 5)
-    command = shlex.join(["mdtest", "accept", "--from", run.default_path])
+    command = proofs.accept_command(None, run.default_path)
     return (
         f"### ⚠️ {plural(len(results), 'proof')} not committed\n\n"
         f"Specs: {names}. Until a spec's proof is committed, every run calls the model for it. "
@@ -154,7 +153,7 @@ def _warnings(spec: SpecSummary) -> Iterator[str]:
             f", after {code_span(describe.message(a))}" for a in spec.earlier_failures[:1]
         )
         name = code_span(result.test_file)
-        yield f"- ⚠️ {name} is flaky: passed on attempt {result.attempts}{why}\n"
+        yield f"- ⚠️ {name} is flaky: {describe.flakiness(result)}{why}\n"
     for warning in describe.warnings(result)[:5]:
         yield f"- ⚠️ {code_span(result.test_file)}: {code_span(warning, 300)}\n"
 

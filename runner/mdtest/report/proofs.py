@@ -58,10 +58,10 @@ def _is_withheld(result: SpecResult) -> bool:
     return result.failed and result.trust is not None
 
 
-def accept_command(result: SpecResult, run_folder: str | None = None) -> str:
-    """The command that updates a spec's proof, or takes its new one from a run's folder."""
+def accept_command(result: SpecResult | None, run_folder: str | None = None) -> str:
+    """The command that updates a spec's proof or every spec's, or takes it from a run's folder."""
     source = ["--from", run_folder] if run_folder else []
-    return _command("mdtest", "accept", *source, path=result.test_file)
+    return _command("mdtest", "accept", *source, path=result.test_file if result else None)
 
 
 def strengthen_command(test_file: str) -> str:
@@ -72,5 +72,6 @@ def diff_command(proof_file: str) -> str:
     return _command("git", "diff", path=proof_file)
 
 
-def _command(*words: str, path: str) -> str:
-    return shlex.join([*words, f"./{path}" if path.startswith("-") else path])
+def _command(*arguments: str, path: str | None) -> str:
+    paths = [f"./{path}" if path.startswith("-") else path] if path else []
+    return shlex.join([*arguments, *paths])

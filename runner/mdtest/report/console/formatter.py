@@ -1,7 +1,6 @@
 """Turns each event into the console lines that stay on the screen."""
 
 import os
-import shlex
 import time
 from collections import deque
 from collections.abc import Iterator
@@ -175,7 +174,8 @@ class LineFormatter:
         elif result.failed and not defer and self._printed.get(message):
             yield [" " * INDENT, (f"the same message as {self._printed[message]}", "red")]
         yield from results.details(spec)
-        if result.failed and not defer and (result.judged or not result.checks):
+        explained = defer or proofs.is_in_run_folder(result)
+        if result.failed and not explained and (result.judged or not result.checks):
             yield from self._tail(result)
         self._tails.pop(result.slug, None)
 
@@ -203,7 +203,9 @@ class LineFormatter:
         ended = [spec.result for spec in specs]
         yield from _section("Changed: review the new proofs", self._changed(ended), "magenta")
         yield from _section("Proofs that are not committed", self._uncommitted(ended), "yellow")
-        flaky = [_item(r, f"passed on attempt {r.attempts}") for r in ended if r.flaky]
+        flaky: list[Line] = [
+            [f"  {r.test_file}", (f"  {describe.flakiness(r)}", "dim")] for r in ended if r.flaky
+        ]
         yield from _section("Flaky", flaky, "yellow")
         yield from _section("Failures", list(self._failures(ended)), "red")
         for problem in run.problems:
@@ -222,8 +224,8 @@ class LineFormatter:
         lines: list[Line] = []
         for result in filter(proofs.changed, ended):
             weaker = "  weaker than the old proof" if proofs.weakenings(result.review) else ""
-            file = f"→ {result.proof_file}" if result.proof_file else ""
-            lines.append([*_item(result, file), (weaker, "red")])
+            file = f" → {result.proof_file}" if result.proof_file else ""
+            lines.append([f"  {result.test_file}", (file, "dim"), (weaker, "red")])
             if self._run.folder and proofs.is_in_run_folder(result):
                 lines.append(["    ", proofs.accept_command(result, _relative(self._run.folder))])
         return lines
@@ -231,7 +233,7 @@ class LineFormatter:
     def _uncommitted(self, ended: list[SpecResult]) -> list[Line]:
         lines: list[Line] = [[f"  {r.test_file}"] for r in ended if r.proof_uncommitted]
         if lines and self._run.folder:
-            command = shlex.join(["mdtest", "accept", "--from", _relative(self._run.folder)])
+            command = proofs.accept_command(None, _relative(self._run.folder))
             lines.append(["  Until they are, every run calls the model. To review and take them:"])
             lines.append(["    ", command])
         return lines
@@ -270,10 +272,6 @@ def _repeats(entry: Entry, message: str) -> bool:
 
 def _section(heading: str, lines: list[Line], style: Style = "bold") -> list[Line]:
     return [[(heading, style)], *lines, []] if lines else []
-
-
-def _item(result: SpecResult, detail: str) -> Line:
-    return [f"  {result.test_file}", (f"  {detail}", "dim")]
 
 
 def _relative(folder: RunFolder) -> str:
