@@ -6,6 +6,7 @@ import re
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import Any
 from weakref import WeakSet
 
@@ -137,6 +138,24 @@ class Engine:
             return True
         self._gone = True
         raise SandboxError("the Docker engine went away and has not come back; start it again")
+
+    async def create(self, body: dict[str, Any], name: str) -> None:
+        """Podman splits a mount's paths at commas, though not in the older form of a bind."""
+        create = partial(self.change, "create a container", self.api.create_container_from_config)
+        try:
+            await create(body, name)
+        except RefusedError as error:
+            if "invalid mount option" not in error.said:
+                raise
+            mounts, binds = [], []
+            for mount in body["HostConfig"]["Mounts"]:
+                if mount["Type"] == "bind":
+                    mode = "ro" if mount["ReadOnly"] else "rw"
+                    binds.append(f"{mount['Source']}:{mount['Target']}:{mode}")
+                else:
+                    mounts.append(mount)
+            host = body["HostConfig"] | {"Mounts": mounts, "Binds": binds}
+            await create(body | {"HostConfig": host}, name)
 
     async def attach(self, container: str) -> Connection:
         """Attach before starting, so that no output is lost."""
