@@ -35,6 +35,7 @@ class Rig:
     def __init__(self, scratch: Path, client, server, scale: float) -> None:
         self._scratch, self._client, self._server, self._scale = scratch, client, server, scale
         self.image = engine.default_image()
+        self.replay_image = engine.default_image("tools")
 
     def sized(self, number: int) -> int:
         return max(1, round(number * self._scale))
@@ -110,7 +111,10 @@ class Rig:
         require(status.exists() and "success" in status.read_text(), "a bare agent did not pass")
         return took
 
-    def bare_container(self, project: Project) -> float:
-        network = project.model.network
-        command = ("docker", "run", "--rm", "--network", network, self.image, "true")
-        return self.seconds(project, *command)[0]
+    def bare_container(self, project: Project, *argv: str, stdin: str = "") -> float:
+        """Seconds for `docker run --rm` with a replay's image and network, of `true` or `argv`."""
+        command = ["docker", "run", "--rm", "--network", project.model.network]
+        if argv:
+            command += ["-i", "-v", f"{project.path}:{project.path}", "-w", str(project.path)]
+        command += [self.replay_image, *(argv or ["true"])]
+        return self.seconds(project, *command, stdin=stdin)[0]

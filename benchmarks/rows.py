@@ -1,13 +1,19 @@
 """The comparisons. Each prepares its projects, warms both sides, and returns how to measure."""
 
+import re
+import shutil
+import signal
 import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from datetime import datetime
 
 from rig import MDTEST, Rig, require
 
+from support.examples import SPECS, copy_examples
+from support.project import Project, read_events
 from support.script import proof, success
 
 Measure = Callable[[], float]
@@ -116,8 +122,124 @@ def replay(rig: Rig) -> Comparison:
     return Comparison(
         f"{count} bare `docker run --rm IMAGE true`, one after another",
         lambda: sum(rig.bare_container(project) for _ in range(count)),
-        [Work(f"{count} short proofs replayed, default jobs, no model request", replayed, 1.0)],
+        [Work(f"{count} short proofs replayed, default jobs, no model request", replayed, 0.5)],
         rounds=3,
+    )
+
+
+def _proven(rig: Rig, commands: int, *before: str) -> Project:
+    """A project with one spec, whose proof is stored."""
+    session = ["$ cat a.txt", "hello"] * commands
+    project = rig.project(1, *before, proof(*session), success())
+    project.write("a.txt", "hello\n")
+    rig.run(project, trust="proven")
+    return project
+
+
+def one_proof(rig: Rig) -> Comparison:
+    project = _proven(rig, 2)
+    what = "`mdtest run` of one short stored proof, whole process"
+    return Comparison(
+        "`docker run --rm IMAGE true`",
+        lambda: rig.bare_container(project),
+        [Work(what, lambda: rig.run(project, trust="replayed"), 2.5)],
+        rounds=9,
+    )
+
+
+def long_proof(rig: Rig) -> Comparison:
+    count = rig.sized(300)
+    project = _proven(rig, count)
+    return Comparison(
+        "the same commands in one bare container",
+        lambda: rig.bare_container(project, "bash", "-e", stdin="cat a.txt\n" * count),
+        [Work(f"one proof of {count} commands", lambda: rig.run(project, trust="replayed"), 2.5)],
+        rounds=5,
+    )
+
+
+def watch(rig: Rig) -> Comparison:
+    project = _proven(rig, 2)
+
+    def save_to_verdict() -> float:
+        watching = project.start("watch")
+        try:
+            watching.wait_until(lambda: "watching" in watching.output)
+            for saves in (1, 2):  # the first also pays for imports
+                saved_at = time.time()
+                project.write("../draft", f"{saved_at}\n").rename(project.path / "notes.txt")
+                watching.wait_until(lambda n=saves: watching.output.count("watching") > n)
+            (end,) = watching.events("file-end")
+            require(end["result"]["trust"] == "replayed", "watch did not replay the proof")
+        finally:
+            watching.signal(signal.SIGINT)
+            watching.wait()
+        return _time_of(end) - saved_at
+
+    return Comparison(
+        "`docker run --rm IMAGE true`",
+        lambda: rig.bare_container(project),
+        [Work("`watch`, from a save to the verdict of one short proof", save_to_verdict, 1.0)],
+        rounds=5,
+    )
+
+
+def new_proof(rig: Rig) -> Comparison:
+    project = _proven(rig, 2, "@wait 3")
+
+    def from_phase(phase: str, *flags: str, trust: str) -> float:
+        rig.run(project, *flags, trust=trust)
+        events = read_events(project.results_dir / "latest")
+        phases = [each for each in events if each["type"] == "phase-start"]
+        names = [each["phase"] for each in phases]
+        # A phase's sandbox is started in the phase before it.
+        start = phases[names.index(phase) - 1]
+        require(start["phase"] == "sandbox", f"no sandbox was started before the {phase}")
+        return _time_of(next(e for e in events if e["type"] == "file-end")) - _time_of(start)
+
+    def check_and_control() -> float:
+        shutil.rmtree(project.path / "specs/__proofs__")
+        return from_phase("check", trust="proven")
+
+    return Comparison(
+        "one replay, from asking for its sandbox to the verdict",
+        lambda: from_phase("replay", trust="replayed"),
+        [Work("a new proof's check and control, after the agent ends", check_and_control, 1.3)],
+        rounds=5,
+    )
+
+
+def _time_of(event: dict) -> float:
+    return datetime.fromisoformat(event["timestamp"]).timestamp()
+
+
+def prysk(rig: Rig) -> Comparison:
+    project = rig.project()
+    copy_examples(project.path, proofs=True)
+    tests = []
+    for spec in SPECS:
+        text = project.read(f"examples/__proofs__/{spec.name}")
+        if re.search(r"(?m)^(services|app):", spec.read_text()) or "curl" in text:
+            project.path.joinpath("examples", spec.name).unlink()
+            continue
+        blocks = re.findall(r"(?ms)^```console\n(.*?)^```", text)
+        tests.append(f"prysk-tests/{spec.stem}.t")
+        session = '$ cd "$TESTDIR/.."\n' + "".join(blocks)
+        project.write(tests[-1], "".join(f"  {line}\n" for line in session.splitlines()))
+    install = ("pip", "install", "--quiet", "--target", "prysk-tests/lib", "prysk==0.20.0")
+    rig.seconds(project, sys.executable, "-m", *install)
+    argv = ("env", "PYTHONPATH=prysk-tests/lib", "python3", "-m", "prysk", "--shell=bash", *tests)
+
+    def replayed() -> float:
+        shutil.rmtree(project.results_dir, ignore_errors=True)
+        flags = ("--replay-only", "--network", project.model.network)
+        return rig.seconds(project, MDTEST, "run", *flags)[0]
+
+    return Comparison(
+        "prysk on the same commands, in one container of the same image",
+        lambda: rig.bare_container(project, *argv),
+        [Work(f"the examples' {len(tests)} command-line proofs", replayed, 1.5)],
+        rounds=5,
     )
 
 
@@ -227,5 +349,20 @@ def memory(rig: Rig) -> Comparison:
 
 ROWS = {
     row.__name__.replace("_", "-"): row
-    for row in (serial, gateway, parallel, replay, workdir, request, dry_run, start, memory)
+    for row in (
+        serial,
+        gateway,
+        parallel,
+        replay,
+        one_proof,
+        long_proof,
+        watch,
+        new_proof,
+        prysk,
+        workdir,
+        request,
+        dry_run,
+        start,
+        memory,
+    )
 }

@@ -42,6 +42,7 @@ class RefusedError(SandboxError):
 
     def __init__(self, doing: str, status: int, said: str) -> None:
         transient = status >= 500 or status == 409 or "no such container" in said.lower()
+        transient &= "executable file not found" not in said  # which is a 500 on Podman
         super().__init__(f"Docker could not {doing}: {said}", transient=transient)
         self.status, self.said = status, said
 
