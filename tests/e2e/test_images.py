@@ -1,5 +1,7 @@
 """What a sandbox gets from its image, its engine and the user's Docker config."""
 
+import base64
+import hashlib
 import json
 import os
 import subprocess
@@ -110,15 +112,23 @@ def test_the_classic_builder_takes_a_target_and_arguments_and_needs_no_credentia
         assert sh(started.open(image=image), "echo $SAID") == f"hello-{engine.version()['Arch']}\n"
 
 
-def test_an_image_for_another_processor_is_not_lent_an_agent(start, python_image, engine):
+def test_an_image_for_another_processor_is_not_lent_an_agent(start, python_image, engine, tmp_path):
     other = "s390x" if engine.version()["Arch"] != "s390x" else "amd64"
     # Only its label is foreign, so it runs as it would under emulation.
     files = "tar -chf - $(type -P bash) $(ldd $(type -P bash) | grep -o '/[^ ]*') 2>/dev/null"
     archive = engine.containers.run(
         python_image, ["bash", "-c", f"{files} | base64"], network_mode="none", remove=True
     )
-    command = f"base64 -d | docker import --platform linux/{other} -"
-    image = subprocess.check_output(command, shell=True, input=archive).decode().strip()
+    layer = base64.b64decode(archive)
+    rootfs = {"type": "layers", "diff_ids": [f"sha256:{hashlib.sha256(layer).hexdigest()}"]}
+    config = json.dumps({"architecture": other, "os": "linux", "config": {}, "rootfs": rootfs})
+    saved = tmp_path / "saved"
+    saved.mkdir()
+    (saved / "layer.tar").write_bytes(layer)
+    (saved / "config.json").write_text(config)
+    (saved / "manifest.json").write_text('[{"Config": "config.json", "Layers": ["layer.tar"]}]')
+    (loaded,) = engine.images.load(subprocess.check_output(["tar", "-cC", saved, "."]))
+    image = loaded.id
     try:
         with start() as started, pytest.raises(SandboxError, match=f"is for {other}, where"):
             started.open(image=image, tool=CLAUDE, needs_tool=True)
