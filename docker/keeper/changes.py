@@ -37,11 +37,11 @@ class Tracker:
                 if file is None:
                     self._marked[path] = None
                     continue
-                fingerprint, text = _read(file)
+                fingerprint, text = content_of(file)
                 packed = None
                 if text is not None and pack.tell() < PACK_LIMIT:
                     packed = (pack.tell(), pack.write(text))
-                signature = _signature(file) if file.facts.st_ctime_ns < settled else None
+                signature = signature_of(file) if file.facts.st_ctime_ns < settled else None
                 self._marked[path] = Marked(signature, fingerprint, packed)
 
     def changes(self) -> list[tuple[str, str]]:
@@ -53,9 +53,12 @@ class Tracker:
                 if before or after:
                     found.append((path, "deleted" if before else "added"))
             elif isinstance(before, Found):
-                if _read(before)[0] != _read(after)[0]:
+                if content_of(before)[0] != content_of(after)[0]:
                     found.append((path, "changed"))
-            elif before.signature != _signature(after) and before.fingerprint != _read(after)[0]:
+            elif (
+                before.signature != signature_of(after)
+                and before.fingerprint != content_of(after)[0]
+            ):
                 found.append((path, "changed"))
         return found
 
@@ -64,7 +67,7 @@ class Tracker:
 
         before, after = self._before(path), lookup([self._top, *self._below], path)[0]
         old = self._text(before) if before else b""
-        new = _read(after)[1] if after else b""
+        new = content_of(after)[1] if after else b""
         names = (f"a/{path}" if before else "/dev/null", f"b/{path}" if after else "/dev/null")
         if old is None or new is None:
             return "Binary or large files {} and {} differ\n".format(*names)
@@ -81,7 +84,7 @@ class Tracker:
 
     def _text(self, file: Marked | Found) -> bytes | None:
         if isinstance(file, Found):
-            return _read(file)[1]
+            return content_of(file)[1]
         if file.packed is None:
             return None
         with open(self._pack, "rb") as pack:
@@ -89,12 +92,12 @@ class Tracker:
             return pack.read(file.packed[1])
 
 
-def _signature(file: Found) -> tuple[int, ...]:
+def signature_of(file: Found) -> tuple[int, ...]:
     facts = file.facts
     return facts.st_ino, facts.st_size, facts.st_mode, facts.st_mtime_ns, facts.st_ctime_ns
 
 
-def _read(file: Found) -> tuple[str, bytes | None]:
+def content_of(file: Found) -> tuple[str, bytes | None]:
     """What git would compare, and the content if it is a short text."""
     mode = file.facts.st_mode
     try:
@@ -110,6 +113,6 @@ def _read(file: Found) -> tuple[str, bytes | None]:
                 digest.update(chunk)
                 chunk = stream.read(1024**2)
     except OSError:
-        return f"unreadable {_signature(file)}", None
+        return f"unreadable {signature_of(file)}", None
     is_text = len(head) <= DIFF_LIMIT and b"\0" not in head
     return f"{mode & stat.S_IXUSR} {digest.hexdigest()}", head if is_text else None

@@ -13,11 +13,11 @@ import threading
 import time
 from typing import Any
 
-from views import Views
+from cache import CachingViews
 
 
 def main() -> None:
-    views, writing = Views(), threading.Lock()
+    views, writing = CachingViews(), threading.Lock()
 
     def write(line: bytes) -> None:
         with writing:

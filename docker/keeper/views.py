@@ -3,7 +3,7 @@
 /project                  the real workdir, read-only, where the engine can see it
 /scratch/mask             whiteouts over the paths that a private view lacks
 /scratch/upload           the project's files, where it cannot be overlaid
-/scratch/base             what `init` left: a view's folder, moved here
+/scratch/base             what `init` left: a view's folder, or an entry of cache.py
 /scratch/views/ID/work    a sandbox's upper layer, or its whole workspace
 /scratch/views/ID/home    the same for its home folder
 """
@@ -68,7 +68,7 @@ class Views:
         os.makedirs(f"{SCRATCH}/{into}", exist_ok=True)
         # With no capabilities, a read-only folder must be filled before it gets its mode.
         options = ("--numeric-owner", "--delay-directory-restore")
-        _run("tar", *options, "-xpf", f"{SCRATCH}/{name}", "-C", f"{SCRATCH}/{into}")
+        run("tar", *options, "-xpf", f"{SCRATCH}/{name}", "-C", f"{SCRATCH}/{into}")
         os.remove(f"{SCRATCH}/{name}")
 
     def open(self, view: str, work: str, home: str, owner: list[int]) -> list[str]:
@@ -82,7 +82,7 @@ class Views:
         sources = {"work": f"{BASE}/work" if based else UPLOAD, "home": f"{BASE}/home"}
         for part, method in (("work", work), ("home", home)):
             if method == "copy":
-                _run("cp", "-a", "--reflink=auto", sources[part], f"{folder}/{part}")
+                run("cp", "-a", "--reflink=auto", sources[part], f"{folder}/{part}")
                 continue
             os.makedirs(f"{folder}/{part}", exist_ok=True)
             if os.geteuid() == 0:
@@ -152,7 +152,7 @@ def _folder_like(path: str, facts: os.stat_result) -> None:
     os.chmod(path, stat.S_IMODE(facts.st_mode))
 
 
-def _run(*command: str) -> None:
+def run(*command: str) -> None:
     done = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True, check=False)
     if done.returncode:
         raise OSError(f"{command[0]}: {done.stderr.decode(errors='replace').strip()[-500:]}")

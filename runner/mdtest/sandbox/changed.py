@@ -22,7 +22,7 @@ _WRITE = '[[ -w $0 ]] || chmod u+w -- "$0"; cat > "$0"'
 def is_read_before_setup(settings: Settings) -> bool:
     """Whether `init`, a build or a service sees the project before a command could change it."""
     services = settings.services.values()
-    return bool(settings.init) or any(
+    return bool(settings.init or settings.init_services) or any(
         [
             is_dockerfile(settings.image),
             *(is_dockerfile(service.image) for service in services),

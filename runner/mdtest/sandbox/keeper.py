@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 SILENCE_SECONDS = 60.0
 CALL_SECONDS = 1800.0
 _LAST_WORDS_SECONDS = 2
-_MODULES = ("layers", "changes", "views", "serve")
+_MODULES = ("layers", "changes", "views", "reads", "cache", "serve")
 _CHUNK = 4 * 1024**2
 # The source arrives on stdin, so any image with Python 3.8 or later can run it.
 _BOOT = """
@@ -128,7 +128,7 @@ class Helper:
 
 
 class Keeper(Helper):
-    """Its calls are the methods of `Views` in docker/keeper/views.py."""
+    """Its calls are the methods of `CachingViews` in docker/keeper/cache.py."""
 
     def __init__(self, channel: Channel, tasks: Background) -> None:
         super().__init__(channel, tasks, [(m, assets.text(f"keeper/{m}.py")) for m in _MODULES])

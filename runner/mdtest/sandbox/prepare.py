@@ -1,15 +1,15 @@
 """Sandboxes that are ready for work: `init`, services, `setup` and the app, then `teardown`."""
 
-import json
 from collections.abc import AsyncIterator, Callable, Mapping
-from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from copy import copy
 from dataclasses import dataclass, field, replace
+from functools import partial
 
-from anyio import CancelScope, Lock, current_time, sleep_forever, to_thread
+from anyio import CancelScope, current_time, sleep_forever, to_thread
 from anyio.functools import cache
 
-from mdtest.errors import MdtestError, SandboxError, ServiceError, SetupError
+from mdtest.errors import SandboxError, ServiceError, SetupError
 from mdtest.events import ChangedFile, Listener, Phase
 from mdtest.results.attempt import AttemptLog
 from mdtest.results.journal import Journal
@@ -20,6 +20,7 @@ from mdtest.sandbox.browser import install_browser, keep_screenshot
 from mdtest.sandbox.changed import changed_backend, is_read_before_setup, write_files
 from mdtest.sandbox.protocol import Backend, Change, Context, Request, Sandbox
 from mdtest.sandbox.scripts import run_script
+from mdtest.sandbox.shared_work import SharedWork, needs_init_services, run_init_services
 from mdtest.sandbox.workdir_lock import workdir_lock
 from mdtest.specs.project import Project, is_dockerfile
 from mdtest.specs.settings import Service, Settings
@@ -74,8 +75,7 @@ class Preparer:
         self.backend, self.context, self.workdir = backend, context, str(project.workdir)
         self._project, self._journal, self._init = project, journal, init
         self._more_follow = more_follow
-        self._init_lock, self._init_is_due = Lock(), bool(project.settings.init)
-        self._init_error: MdtestError | None = None
+        self._shared = SharedWork(backend, journal)
         self._artifacts = Artifacts(self.workdir)
         self._teardowns: set[CancelScope] = set()
         self._changes: Mapping[str, bytes] = {}
@@ -92,8 +92,10 @@ class Preparer:
         """A fresh sandbox for the work of `phase`. `setup` and that work share the timeout."""
         await self.run_init()
         log.transcript.enter("sandbox")
-        request = replace(request, more_follow=self._more_follow(request))
-        async with self._open_with_logs(request, log, phase) as sandbox, AsyncExitStack() as app:
+        opener = partial(self._open_with_logs, log=log, phase=phase)
+        key = await self._shared.init_services(settings, request, env, opener, log.transcript)
+        request = replace(request, services_key=key, more_follow=self._more_follow(request))
+        async with opener(request) as sandbox, AsyncExitStack() as app:
             prepared = PreparedSandbox(
                 sandbox, self.workdir, env, current_time() + settings.timeout
             )
@@ -102,6 +104,10 @@ class Preparer:
                     await install_browser(sandbox)
                     prepared.has_browser = True
                 await write_files(sandbox, self._changes)
+                if needs_init_services(settings, request):
+                    await run_init_services(
+                        sandbox, log.transcript, settings, env, settings.timeout
+                    )
                 await self._set_up(prepared, settings, log, phase, app)
                 await sandbox.snapshot()
                 yield prepared
@@ -149,6 +155,9 @@ class Preparer:
         ):
             if request.browser:
                 await install_browser(sandbox)
+            if needs_init_services(settings, request):
+                with suppress(SetupError):
+                    await run_init_services(sandbox, log.transcript, settings, env, seconds)
             if settings.setup:
                 with suppress(SetupError):
                     await run_script(sandbox, log.transcript, "setup", settings.setup, env, seconds)
@@ -179,17 +188,7 @@ class Preparer:
 
     async def run_init(self) -> None:
         """Run `init` unless it has run. Its failure is raised for every caller."""
-        async with self._init_lock:
-            if self._init_is_due:
-                try:
-                    await self._run_init()
-                except MdtestError as error:
-                    if isinstance(error, SandboxError) and error.transient:
-                        raise
-                    self._init_error = error
-                self._init_is_due = False
-        if self._init_error:
-            raise self._init_error
+        await self._shared.init(self._project.settings, *self._init, self._open)
 
     def skip_teardowns(self) -> bool:
         """Cancel those that are running. Return whether there were any."""
@@ -197,22 +196,6 @@ class Preparer:
         for scope in running:
             scope.cancel()
         return bool(running)
-
-    async def _run_init(self) -> None:
-        (request, env), settings = self._init, self._project.settings
-        with closing(Transcript(self._journal, "", 0)) as transcript:
-            transcript.enter("init")
-            async with self._open(request) as sandbox:
-                try:
-                    await run_script(
-                        sandbox, transcript, "init", settings.init, env, settings.timeout
-                    )
-                except SetupError as error:
-                    if refused := await sandbox.refused_hosts():
-                        hint = f"if it needs them, add to allow_hosts: {json.dumps(refused)}"
-                        raise SetupError(f"{error}\nHosts were refused; {hint}", "init") from None
-                    raise
-                await sandbox.keep_as_base()
 
     @asynccontextmanager
     async def _open(self, request: Request) -> AsyncIterator[Sandbox]:

@@ -62,6 +62,8 @@ class Request:
     workspace: Literal["private", "real", "empty"] = "private"
     """`empty` also lacks all that `init` built."""
     services: Mapping[str, Service] = field(default_factory=dict)
+    services_key: str = ""
+    """Once a sandbox with this key is kept as a base, the others start copies of its services."""
     engine_socket: bool = False
     browser: bool = False
     """Whether mdtest's own image must have a browser."""
@@ -248,7 +250,10 @@ class Sandbox(Protocol):
         ...
 
     async def keep_as_base(self) -> None:
-        """End this sandbox, and start every later one from its workspace and home folder."""
+        """End this sandbox, and start every later one from its workspace and home folder.
+
+        With a `services_key`, it is only its services that later ones start from.
+        """
         ...
 
 
@@ -277,6 +282,17 @@ class Backend(Protocol):
 
     async def image_id(self, request: Request) -> str:
         """What identifies the content of the request's image and of its services' images."""
+        ...
+
+    async def restore_init(self, request: Request, env: Mapping[str, str]) -> str | None:
+        """Start later sandboxes from what `init` built in an earlier run, or return why not.
+
+        In that case, what is next kept as a base is stored for later runs where that is possible.
+        """
+        ...
+
+    def cannot_copy_services(self, request: Request) -> str | None:
+        """Why this request must have no `services_key`, or None if it may."""
         ...
 
     def open(self, request: Request) -> AbstractAsyncContextManager[Sandbox]:

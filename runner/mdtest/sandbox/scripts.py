@@ -18,7 +18,7 @@ _READ_RULES = 'IFS= read -r -d "" __mdtest; eval "$__mdtest"\n'
 async def run_script(
     sandbox: Sandbox,
     transcript: Transcript,
-    name: Literal["init", "setup", "teardown"],
+    name: Literal["init", "init_services", "setup", "teardown"],
     commands: Sequence[str],
     env: Mapping[str, str],
     timeout: float,

@@ -136,6 +136,9 @@ class SpecSettings(Table):
     setup: Commands = Field(default=(), description="Shell commands run first in every sandbox.")
     teardown: Commands = Field(default=(), description="Shell commands run last in every sandbox.")
     services: dict[Name, Service] = Field(default_factory=dict, description="Sidecars, by name.")
+    init_services: Commands = Field(
+        default=(), description="Shell commands that prepare the services, once a run."
+    )
     app: Annotated[
         App | None, BeforeValidator(_unless_off, json_schema_input_type=App | Literal[False])
     ] = Field(default=None, description="A server that is started after `setup`.")
@@ -168,6 +171,10 @@ class Settings(SpecSettings):
     include: GlobList = Field(default=(), description="Only run specs that match these globs.")
     exclude: GlobList = Field(default=(), description="Leave out specs that match these globs.")
     init: Commands = Field(default=(), description="Shell commands run once, before any spec.")
+    init_inputs: GlobList = Field(
+        default=(), description="Keep the result of `init` until one of these files changes."
+    )
+    cache: bool = Field(default=True, description="Reuse the result that `init_inputs` keeps.")
     compose: Compose | None = Field(default=None, description="Services from a Compose file.")
     jobs: int = Field(default=4, ge=1, le=1024, description="How many specs run at once.")
     isolation: Annotated[Literal["strict", "soft"], Lower] = Field(

@@ -1,6 +1,6 @@
 """The Docker back end: it opens sandboxes, and removes all that it made when the run ends."""
 
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager, closing
 from dataclasses import replace
 
@@ -8,13 +8,13 @@ import anyio
 
 from mdtest.errors import SandboxError
 from mdtest.events import Notice
-from mdtest.sandbox.docker import sweep
+from mdtest.sandbox.docker import init_cache, service_copies, sweep
 from mdtest.sandbox.docker.engine import Engine
 from mdtest.sandbox.docker.launcher import Launcher, Parts
 from mdtest.sandbox.docker.pool import Pool
 from mdtest.sandbox.docker.sandbox import DockerSandbox
 from mdtest.sandbox.protocol import Context, Request, Sandbox
-from mdtest.sandbox.tasks import Result, background
+from mdtest.sandbox.tasks import Result, abandonable, background
 from mdtest.specs.settings import Settings
 
 _REMOVAL_SECONDS = 120
@@ -58,6 +58,19 @@ class DockerBackend:
         provisioner = (await self._connect()).provisioner
         names = [request.image, *(each.image for each in request.services.values())]
         return " ".join([await provisioner.origin(name) for name in names])
+
+    async def restore_init(self, request: Request, env: Mapping[str, str]) -> str | None:
+        launcher, tree = await self._connect(), await self._context.tree()
+        if request.workspace == "real":
+            return "soft isolation builds in the real folder"
+        if tree.changes:
+            return "some files are not the workdir's own"
+        image = await launcher.provisioner.image(request.image)
+        key = await abandonable(init_cache.key_of, tree, self._context.project.settings, env, image)
+        return await launcher.workspaces.restore_init(key)
+
+    def cannot_copy_services(self, request: Request) -> str | None:
+        return service_copies.obstacle(request.services)
 
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Sandbox]:
@@ -116,11 +129,12 @@ class DockerBackend:
     async def _remove_all(self, launcher: Launcher) -> None:
         launcher.engine.detach_all()
         await launcher.workspaces.close()
+        service_copies.close_all(launcher.saved_services)
         await launcher.gateways.close()
         own = None if self._context.keep else launcher.containers.labels[sweep.SESSION]
         try:
             # Others' too: a run killed just before this one was still ending at the first sweep.
-            await sweep.sweep(launcher.engine, own=own)
+            await sweep.sweep(launcher.engine, own=own, images=bool(launcher.saved_services))
         except SandboxError as error:
             message = f"{error}; `mdtest clean` removes what this run left"
             self._context.emit(Notice(level="warning", message=message))

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
@@ -47,6 +47,7 @@ class Containers:
         hint: str = "",
         host: Mapping[str, object] | None = None,
         networks: Sequence[str] = (),
+        archives: Iterable[tuple[str, Iterable[bytes]]] = (),
         **config: object,
     ) -> Container:
         """`config` and `host` are in the engine's own terms. `argv` replaces the entry point."""
@@ -78,6 +79,8 @@ class Containers:
                 await engine.change(
                     "join a network", api.connect_container_to_network, name, network
                 )
+            for folder, archive in archives:
+                await engine.change("fill a volume", api.put_archive, name, folder, archive)
             connection = await engine.attach(name)
             await engine.change(f"start a {role} container", api.start, name)
         except BaseException:

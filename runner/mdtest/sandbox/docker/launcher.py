@@ -15,6 +15,7 @@ from mdtest.sandbox.docker.containers import Container, Containers, bind, is_abo
 from mdtest.sandbox.docker.engine import Engine, RefusedError
 from mdtest.sandbox.docker.gateways import NO_OUTSIDE_NAMES, Gateways, PrivateNetwork
 from mdtest.sandbox.docker.provisioning import Provisioner, explain_start
+from mdtest.sandbox.docker.service_copies import SavedServices
 from mdtest.sandbox.docker.services import Services
 from mdtest.sandbox.docker.workspaces import View, Workspaces
 from mdtest.sandbox.gateway import service_names
@@ -52,6 +53,7 @@ class Launcher:
         self.containers = Containers(engine, labels, context.project.settings)
         self.provisioner = Provisioner(context, self.containers, tasks)
         self.workspaces = Workspaces(context, self.containers, tasks, self.provisioner.keeper_image)
+        self.saved_services: SavedServices = {}
         self._cores = anyio.Semaphore(engine.info["NCPU"])
         self._proxies = client_config.proxies(engine.api)
         if any("@" in url for url in self._proxies.values()):
@@ -87,7 +89,9 @@ class Launcher:
                 confining = self.gateways.confining(request, image, cleanup)
                 async with confining if confined else nullcontext() as network:
                     if request.services:
-                        services = Services(self._context, self.containers, self._tasks)
+                        services = Services(
+                            self._context, self.containers, self._tasks, self.saved_services
+                        )
                         cleanup.push_async_callback(services.close)
                         await services.make_network(request, self.provisioner.image)
                 if container := await self._start_container(

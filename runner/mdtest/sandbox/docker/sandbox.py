@@ -51,6 +51,9 @@ class DockerSandbox(ContainerSandbox):
 
     async def keep_as_base(self) -> None:
         self.is_base = True
+        if self._parts.services and (key := self._parts.request.services_key):
+            await self._parts.services.save(key)
+            return
         await self._launcher.containers.end(self._parts.container)
         await self._launcher.workspaces.keep(self._parts.view)
 

@@ -7,10 +7,12 @@ import anyio
 
 from mdtest.errors import SandboxError, ServiceError
 from mdtest.sandbox.container import LOG_BYTES
+from mdtest.sandbox.docker import service_copies
 from mdtest.sandbox.docker.containers import NOBODY, Container, Containers
 from mdtest.sandbox.docker.engine import RefusedError
 from mdtest.sandbox.docker.gateways import NO_HOST_ADDRESS, NO_OUTSIDE_NAMES
 from mdtest.sandbox.docker.readiness import Probe, probes_of
+from mdtest.sandbox.docker.service_copies import SavedService, SavedServices
 from mdtest.sandbox.docker.volumes import Volumes
 from mdtest.sandbox.protocol import Context, Request
 from mdtest.sandbox.shell import BASH
@@ -19,10 +21,14 @@ from mdtest.specs.settings import Service
 
 
 class Services:
-    def __init__(self, context: Context, containers: Containers, tasks: Background) -> None:
+    def __init__(
+        self, context: Context, containers: Containers, tasks: Background, saved: SavedServices
+    ) -> None:
         self._context, self._containers, self._tasks = context, containers, tasks
         self._engine, self._api = containers.engine, containers.engine.api
         self._started: list[Container] = []
+        self._saved = saved
+        self._servers: dict[str, Container] = {}
         self._images: dict[str, str] = {}
         self._volumes: Volumes | None = None
         self.logs: dict[str, bytes] = {}
@@ -39,11 +45,13 @@ class Services:
         """Start them in the order written, each once the one before is ready."""
         workdir, services = self._context.project.workdir, request.services
         self._volumes = volumes = Volumes(self._containers, workdir, sandbox, services.values())
+        saved = self._saved.get(request.services_key, {})
+        will_be_saved = bool(request.services_key) and not saved
         host = self._containers.limits() | {
             "NetworkMode": self.network,
             # Their entry points change users and owners, so they keep the engine's usual rights.
             "CapDrop": ["NET_RAW"],
-            "AutoRemove": not self._context.keep,
+            "AutoRemove": not (self._context.keep or will_be_saved),
         }
         host |= {} if request.allow_hosts is None else NO_OUTSIDE_NAMES
         if not self._context.keep:
@@ -55,17 +63,30 @@ class Services:
             self._started.append(watchdog)
             host["PidMode"] = f"container:{watchdog.name}"
         for name, service in services.items():
+            if saved and name not in saved:
+                continue  # a task, whose work the others hold
             async with volumes.mounts(name, service) as mounts:
-                container = await self._start_one(name, service, host | {"Mounts": mounts})
+                if copy := saved.get(name):
+                    mounts = copy.mounts(self._containers, mounts)
+                container = await self._start_one(name, service, host | {"Mounts": mounts}, copy)
             ended = self._read_log(name, container)
             if service.options.completes:
                 await self._await_completion(name, container, ended, request.lifetime)
                 continue
+            self._servers[name] = container
             volumes.started(service, container)
             image = self._images[name]
             probes = await probes_of(self._containers, name, service, image, container, sandbox)
             seconds = min(request.lifetime, service.options.ready_seconds)
             await self._await_ready(name, probes, ended, seconds)
+
+    async def save(self, key: str) -> None:
+        """Stop them, last first, and keep what they hold for the sandboxes of this key."""
+        self._saved[key] = {}  # from here on the run's last sweep looks for images
+        self._saved[key] = {
+            name: await service_copies.save(self._containers, container.name)
+            for name, container in reversed(self._servers.items())
+        }
 
     def disconnect(self) -> None:
         for container in self._started:
@@ -83,17 +104,21 @@ class Services:
         with suppress(SandboxError):
             await self._engine.change("remove a network", self._api.remove_network, self.network)
 
-    async def _start_one(self, name: str, service: Service, host: dict[str, object]) -> Container:
+    async def _start_one(
+        self, name: str, service: Service, host: dict[str, object], copy: SavedService | None
+    ) -> Container:
         options, entrypoint = service.options, service.entrypoint_argv
         endpoint = {"Aliases": [name, *options.aliases]}
         try:
             container = await self._containers.start(
                 "service",
-                self._images[name],
+                copy.image if copy else self._images[name],
                 None,
                 hint=name,
                 # A task's exit status must outlast it.
                 host=host | {"AutoRemove": False} if options.completes else host,
+                archives=copy.archives() if copy else (),
+                Hostname=copy.hostname if copy else "",
                 OpenStdin=False,
                 AttachStdin=False,
                 # To the engine, one empty word means no entry point.

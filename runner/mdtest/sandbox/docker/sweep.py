@@ -8,6 +8,7 @@ from pathlib import Path
 
 from mdtest.errors import SandboxError
 from mdtest.sandbox import owner
+from mdtest.sandbox.docker import init_cache
 from mdtest.sandbox.docker.engine import Engine
 
 RUN = "mdtest.run"
@@ -39,14 +40,18 @@ def dated(labels: Labels) -> Labels:
 
 
 async def clean(workdir: Path) -> int:
-    """Connect and sweep, taking also the sandboxes that this workdir's runs kept."""
+    """Connect and sweep, taking also this workdir's kept sandboxes and its `init` results."""
     with closing(await Engine.connect()) as engine:
-        return await sweep(engine, kept_by=workdir)
+        swept = await sweep(engine, kept_by=workdir, images=True)
+        return swept + await init_cache.remove_volumes(engine, str(workdir))
 
 
-async def sweep(engine: Engine, *, kept_by: Path | None = None, own: str | None = None) -> int:
+async def sweep(
+    engine: Engine, *, kept_by: Path | None = None, own: str | None = None, images: bool = False
+) -> int:
     """Remove what dead runs and the session `own` left, and what that workdir's runs kept.
 
+    Listing images is slow, so it is done only with `images`, or after another run's leftovers.
     Returns how many things were removed.
     """
     api, only = engine.api, {"label": SESSION}
@@ -80,5 +85,11 @@ async def sweep(engine: Engine, *, kept_by: Path | None = None, own: str | None 
         if abandoned(thing["Labels"]):
             with suppress(SandboxError):  # one refusal does not stop the others
                 await removal()
+                removed += 1
+            images = images or thing["Labels"][SESSION] != own
+    for image in await engine.ask("list images", api.images, filters=only) if images else ():
+        if abandoned(image["Labels"]):
+            with suppress(SandboxError):
+                await remove(api.remove_image, image["Id"])
                 removed += 1
     return removed

@@ -12,6 +12,7 @@ import anyio
 from mdtest.errors import SandboxError
 from mdtest.events import Notice
 from mdtest.sandbox import archive
+from mdtest.sandbox.docker import init_cache
 from mdtest.sandbox.docker.containers import (
     Container,
     Containers,
@@ -38,6 +39,8 @@ class View:
     """Whether `init` had left its result when the view was made."""
     witnesses: list[str]
     """Names in the workspace, by which a sandbox can tell that it is really mounted."""
+    init_key: str = ""
+    """If set, the keeper records what is read in it, to store it as the result of `init`."""
 
     async def drop(self) -> None:
         with suppress(SandboxError):  # what stays goes with the keeper's volume
@@ -62,6 +65,8 @@ class Workspaces:
         self._volume = self._scratch = self._lower = ""
         self._prepared: set[str] = set()
         self._based = False
+        self._cache = self._init_key = self._entry = ""
+        """The init cache's folder on the engine's host, and this run's key and entry in it."""
         self._sees_workdir = False
         facts = os.stat(self._workdir)
         self.owner = (facts.st_uid, facts.st_gid)
@@ -79,13 +84,23 @@ class Workspaces:
                 )
             private = "copy" if self.no_overlay else "overlay"
             work = private if workspace == "private" else workspace
-            if work in ("copy", "overlay") and work not in self._prepared:
+            # Reads cannot be watched through an overlay.
+            init_key = self._init_key if workspace == "private" and not self._based else ""
+            work = "copy" if init_key else work
+            if work in ("copy", "overlay"):
                 await self._prepare(keeper, work)
+            if self._entry and f"{private} base" not in self._prepared:
+                await self._prepare(keeper, private)
+                await keeper.call("use_init", name=self._entry, method=private)
+                self._prepared.add(f"{private} base")
         based = self._based
         home = private if based and workspace != "empty" else "empty"
         name = os.urandom(6).hex()
         witnesses = await keeper.call("open", view=name, work=work, home=home, owner=self.owner)
-        folder, base = f"{self._scratch}/views/{name}", f"{self._scratch}/base"
+        if init_key:
+            await keeper.call("watch_init", view=name)
+        folder = f"{self._scratch}/views/{name}"
+        base = f"{self._cache}/{self._entry}" if self._entry else f"{self._scratch}/base"
         lowers = [f"{base}/work"] * based + [f"{self._scratch}/mask", self._lower]
         mounts = [
             bind(self._workdir, self._workdir)
@@ -93,19 +108,39 @@ class Workspaces:
             else self._mount(self._workdir, f"{folder}/work", lowers if work == "overlay" else []),
             self._mount(HOME, f"{folder}/home", [f"{base}/home"] if home == "overlay" else []),
         ]
-        return View(name, work, mounts, keeper, based, witnesses)
+        return View(name, work, mounts, keeper, based, witnesses, init_key)
+
+    async def restore_init(self, key: str) -> str | None:
+        """Start later views from the result stored under this key, or return why not."""
+        self._init_key = key
+        if not self._context.project.settings.cache:
+            return "the cache is off"
+        async with self._lock:
+            keeper = await self._keeper()
+            await self._prepare(keeper, method := "copy" if self.no_overlay else "overlay")
+            found = await keeper.call("find_init", key=key, method=method)
+        if "entry" in found:
+            self._entry, self._based = found["entry"], True
+            return None
+        if "changed" in found:
+            return f"{found['changed']} has changed, which it read or wrote"
+        return "no earlier run had these init_inputs, commands, variables and image"
 
     def is_current(self, view: View) -> bool:
         return view.keeper.alive and view.based == self._based
 
     def give_up_overlays(self, why: str) -> bool:
         """Whether copies can take over: not once `init` has left its work as a layer."""
-        if not self._based and not self.no_overlay:
+        if (self._entry or not self._based) and not self.no_overlay:
             self.no_overlay = why
         return self.no_overlay is not None
 
     async def keep(self, view: View) -> None:
-        await view.keeper.call("keep", view=view.name)
+        if view.init_key:
+            self._entry = await view.keeper.call("save_init", view=view.name, key=view.init_key)
+            await init_cache.remove_volumes(self._containers.engine)
+        else:
+            await view.keeper.call("keep", view=view.name)
         self._based = True
 
     async def close(self) -> None:
@@ -129,12 +164,15 @@ class Workspaces:
         return self._containers.mounted(target, kind="overlay", device="overlay", options=options)
 
     async def _prepare(self, keeper: Keeper, method: str) -> None:
+        if method in self._prepared:
+            return
         tree = await self._context.tree()
         if method == "overlay":
             await keeper.call("mask", paths=tree.hidden)
         else:
-            message = f"copying the workdir into each sandbox, because {self.no_overlay}"
-            self._context.emit(Notice(level="info", message=message))
+            if self.no_overlay:
+                message = f"copying the workdir into each sandbox, because {self.no_overlay}"
+                self._context.emit(Notice(level="info", message=message))
             with await abandonable(
                 lambda: archive.pack(tree.workdir, tree.walk(), self.owner)
             ) as files:
@@ -150,10 +188,14 @@ class Workspaces:
         self.no_overlay = (
             self.no_overlay or self._containers.engine.overlay_obstacle or await self._inner_mount()
         )
-        with _nonce(self._context) as nonce:
-            container = await self._new_container(
-                image, self._containers.volume(self._volume, "/scratch")
+        volumes = [self._containers.volume(self._volume, "/scratch")]
+        if self._context.project.settings.init_inputs:
+            cache, self._cache = await init_cache.open_volume(
+                self._containers.engine, self._workdir
             )
+            volumes.append(cache)
+        with _nonce(self._context) as nonce:
+            container = await self._new_container(image, volumes)
             keeper = Keeper(container.connection, self._tasks)
             self._running = container, keeper
             try:
@@ -163,13 +205,13 @@ class Workspaces:
                 raise
         return keeper
 
-    async def _new_container(self, image: str, scratch: Mount) -> Container:
+    async def _new_container(self, image: str, volumes: list[Mount]) -> Container:
         # The overlay's lower layer is this volume's folder on the engine's host: its path needs
         # no escaping, and it is the very folder in which the nonce is looked for.
         lower = self._containers.mounted(
             "/lower", kind="none", device=self._workdir, options="bind,ro"
         )
-        mounts = [scratch, bind(self._workdir, "/project", read_only=True)]
+        mounts = [*volumes, bind(self._workdir, "/project", read_only=True)]
         mounts += [] if self.no_overlay else [lower]
         while True:
             try:
@@ -178,7 +220,7 @@ class Workspaces:
                     "keeper", image, COMMAND, host=host, User="0:0", WorkingDir="/"
                 )
             except RefusedError as error:
-                if len(mounts) == 1 or not is_about_mounts(error):
+                if mounts == volumes or not is_about_mounts(error):
                     raise
                 mounts = mounts[:-1]
 
@@ -187,7 +229,7 @@ class Workspaces:
         paths = [f"/project/{name}", f"/lower/{name}", "/scratch/mask", "/scratch/upload"]
         seen = await keeper.call("look", paths=[*paths, "/scratch/base"])
         self._sees_workdir, sees_lower, masked, uploaded, based = seen["exists"]
-        if self._based and not based:
+        if self._based and not (based or self._entry):
             raise SandboxError("the engine lost what `init` built; run mdtest again")
         self._prepared &= {"overlay" if masked else "", "copy" if uploaded else ""}
         if self._sees_workdir:
@@ -200,7 +242,7 @@ class Workspaces:
                 "inspect a container", engine.api.inspect_container, container.name
             )
             self._lower = next(m["Source"] for m in facts["Mounts"] if m["Destination"] == "/lower")
-        elif self._based:
+        elif self._based and not self._entry:
             raise SandboxError("the engine no longer sees the workdir; run mdtest again")
         elif self._sees_workdir:
             self.no_overlay = "the engine ignores a volume's mount options"

@@ -1,7 +1,7 @@
 """The Kubernetes back end. Only opening a sandbox imports the client, an optional extra."""
 
 import re
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Mapping
 from contextlib import ExitStack, aclosing, asynccontextmanager, closing, suppress
 from functools import partial
 from importlib.util import find_spec
@@ -61,6 +61,12 @@ class KubernetesBackend:
 
     async def method(self) -> str:
         return "a copy streamed to each pod"
+
+    async def restore_init(self, request: Request, env: Mapping[str, str]) -> str | None:
+        return "pods keep nothing between runs"
+
+    def cannot_copy_services(self, request: Request) -> str | None:
+        return "a pod's services cannot be copied"
 
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Sandbox]:
