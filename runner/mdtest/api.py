@@ -13,6 +13,7 @@ from anyio.from_thread import start_blocking_portal
 from mdtest.errors import UsageError
 from mdtest.events import SlowSpec, SpecResult, new_run_id
 from mdtest.plan.preflight import problems_of
+from mdtest.proofs.moved import find_moved, move_proof
 from mdtest.proofs.stored import load_proof
 from mdtest.results.folder import ResultsFolder
 from mdtest.run.config import Options, RunConfig, default_seed
@@ -52,7 +53,7 @@ class AsyncSession:
         self.folder = ResultsFolder(project.results_dir).run(self.run_id).path
         """Where the event log and the reports are."""
         seed = default_seed() if seed is None else str(seed)
-        config = RunConfig(
+        self._config = config = RunConfig(
             project=project, options=options or Options(), run_id=self.run_id, seed=seed
         )
         self._backend = sandbox
@@ -85,6 +86,8 @@ class AsyncSession:
             raise UsageError(_COMPLETE)
         for warning in spec.warnings:
             run.journal.warn(warning)
+        for moved in find_moved(project, [spec] if spec.uses_proofs and not spec.skip else []):
+            spec = move_proof(project, moved) if self._config.may_update else moved
         return await run.dispatcher.run(run.new_runner, spec, load_proof(spec, project.workdir))
 
     async def complete(

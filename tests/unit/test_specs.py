@@ -110,7 +110,7 @@ def test_all_bad_specs_are_named_at_once_with_line_and_cause(desk):
         'braces.md:2: inputs "*.{js,ts}" has a choice': "---\ninputs: '*.{js,ts}'\n---\nx",
         "broken.md:3: the front matter is not valid YAML": "---\nname: a\ntags: b: c\n---\nx",
         'case.md:4: duplicate key "Timeout"': "\n---\ntimeout: 1\nTimeout: 2\n---\nx",
-        'choice.md:2: category "e2e" is not a choice': "---\ncategory: e2e\n---\nx",
+        'choice.md:2: proof "maybe" is not a choice': "---\nproof: maybe\n---\nx",
         "empty.md:1: the spec is empty": " \n",
         'env.md:4: duplicate key "A"': "---\nenv:\n  A: 1\n  A: 2\n---\nx",
         "header.md:1: the spec is empty": "---\nname: x\n---\n",

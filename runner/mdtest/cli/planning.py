@@ -75,13 +75,16 @@ def _notices(
     project: Project, suite: Suite, specs: list[Spec], given: dict[str, Any]
 ) -> list[Notice]:
     from mdtest.events import Notice
-    from mdtest.plan.checks import orphaned_proofs, run_warnings
+    from mdtest.plan.checks import run_warnings
+    from mdtest.proofs.moved import orphans
 
     warnings = list(run_warnings(project, specs))
     if given.get("dry_run"):
+        in_use = {spec.proof_path.removesuffix(".md") for spec in suite.specs.values()}
         warnings += [
-            f"{path}: a proof whose spec is gone; delete it, or rename it after its spec"
-            for path in orphaned_proofs(project, suite.found.proof_folders)
+            f"{path}: a proof whose spec is gone; `mdtest clean --orphans` removes it"
+            for path in orphans(project)
+            if path.endswith(".md") and path.removesuffix(".md") not in in_use
         ]
     details = _left_out(suite) if given["verbose"] else []
     return [Notice(level="detail", message=encodable(text)) for text in details] + [

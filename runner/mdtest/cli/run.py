@@ -69,6 +69,7 @@ def command(**given: Any) -> int:
     config = RunConfig(
         project=project, options=options, seed=encodable(given["seed"] or default_seed())
     )
+    plan = _with_proofs_moved(project, plan, config.may_update and not given["dry_run"])
     file = console_file(given)
     folder = None if given["dry_run"] else ResultsFolder(project.results_dir).run(config.run_id)
     shown = {key: given[key] for key in ("stream", "verbose", "durations")}
@@ -78,6 +79,22 @@ def command(**given: Any) -> int:
         code = anyio.run(_run, config, plan, backend, console)
     github.publish(folder, file, os.environ)
     return code
+
+
+def _with_proofs_moved(project: Project, plan: RunPlan, may_write: bool) -> RunPlan:
+    from mdtest.events import Notice
+    from mdtest.proofs.moved import move_proof
+
+    specs = [move_proof(project, spec) if may_write else spec for spec in plan.specs]
+    messages = [
+        f"{new.path}: its proof is still {old.old_proof}; a local run moves it"
+        if new.old_proof
+        else f"moved {old.old_proof} to {new.proof_path}"
+        for old, new in zip(plan.specs, specs, strict=True)
+        if old.old_proof
+    ]
+    notices = [Notice(level="info", message=encodable(message)) for message in messages]
+    return replace(plan, specs=specs, notices=[*plan.notices, *notices])
 
 
 async def _run(config: RunConfig, plan: RunPlan, backend: Backend, console: Listener) -> int:

@@ -1,13 +1,12 @@
 """What makes a spec unable to run as written, found before anything runs."""
 
 import os
-import posixpath
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from mdtest.agents.custom import PROTOCOLS
 from mdtest.agents.registry import BUILT_IN, agents_of
 from mdtest.specs.project import Project
-from mdtest.specs.spec import Spec, is_markdown
+from mdtest.specs.spec import Spec
 from mdtest.specs.workdir import SETTINGS_FILE
 from mdtest.text import suggest
 
@@ -62,14 +61,14 @@ def spec_problems(project: Project, spec: Spec) -> Iterator[str]:
             )
 
 
-def run_warnings(project: Project, specs: Iterable[Spec]) -> Iterator[str]:
+def run_warnings(project: Project, specs: Sequence[Spec]) -> Iterator[str]:
     settings = project.settings
     for name in settings.pass_env + settings.agent_env:
         if name not in os.environ:
             yield f"{name} is named in pass_env or agent_env, but is not set"
     yield from project.warnings
+    yield from _grouped(specs)
     for spec in specs:
-        yield from spec.warnings
         if spec.docker and settings.init and settings.isolation == "strict":
             yield (
                 f"{spec.where('docker')}: this spec runs in the real folder, which lacks what "
@@ -77,19 +76,15 @@ def run_warnings(project: Project, specs: Iterable[Spec]) -> Iterator[str]:
             )
 
 
-def orphaned_proofs(project: Project, proof_folders: list[str]) -> Iterator[str]:
-    """Stored proofs whose spec is gone."""
-    for folder in proof_folders:
-        try:
-            proofs = os.listdir(project.workdir / folder)
-            beside = os.listdir(project.workdir / posixpath.dirname(folder))
-        except OSError:
-            continue
-        specs = {name for name in beside if is_markdown(name)}
-        owners = specs | {posixpath.splitext(name)[0] for name in specs}
-        for name in sorted(proofs):
-            if name.endswith(".md") and name.removesuffix(".md") not in owners:
-                yield f"{folder}/{name}"
+def _grouped(specs: Iterable[Spec]) -> Iterator[str]:
+    """One warning for each cause, at its first place, however many specs have it."""
+    by_cause: dict[str, list[str]] = {}
+    for spec in specs:
+        for warning in spec.warnings:
+            cause = warning.removeprefix(spec.path).partition(": ")[2]
+            by_cause.setdefault(cause, []).append(warning)
+    for first, *more in by_cause.values():
+        yield first + (f" (in {len(more) + 1:,} specs)" if more else "")
 
 
 def _unknown_agent(where: str, name: str, project: Project) -> str:

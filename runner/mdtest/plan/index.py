@@ -14,6 +14,7 @@ from mdtest.results.folder import ResultsFolder
 from mdtest.specs.discovery import Found, discover
 from mdtest.specs.project import Project
 from mdtest.specs.spec import load_spec
+from mdtest.specs.workdir import is_markdown
 from mdtest.store.cache import Cache, Fact, is_settled, stamp_of
 
 
@@ -34,7 +35,7 @@ class Index:
         """Specs that can change with no sign of it in the searched folders."""
         self._files: set[str] = set()
         # Front matter is laid over these, so other values make every stored entry stale.
-        shared = project.settings.model_dump_json(include={"inputs", "image", "services", "init"})
+        shared = project.settings.model_dump_json(include={"inputs", "image", "services", "init", "ignore_keys"})
         self._salt = hashlib.sha256(f"{__version__}{shared}".encode()).hexdigest()[:16]
 
     def refresh(self) -> None:
@@ -105,7 +106,10 @@ class Index:
                 known = stamp, coverage_of(self.project, load_spec(self.project, path))
             except UsageError as error:
                 return error.problems
-            if stamp:
+            if any(map(is_markdown, known[1].files)):  # its shared steps may come to use others
+                known = "", known[1]
+                self._unwatched.add(path)
+            elif stamp:
                 self._unsaved[path] = stamp, json.dumps(known[1])
         if self._entries.get(path) is not known:
             self._entries[path] = known

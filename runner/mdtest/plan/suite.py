@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from mdtest.errors import NoSpecsError, UsageError
-from mdtest.specs.discovery import Found, discover
+from mdtest.proofs.moved import find_moved
+from mdtest.specs.discovery import Found, discover, why_left_out
 from mdtest.specs.project import Project
 from mdtest.specs.spec import Spec, load_spec
 
@@ -88,6 +89,13 @@ def load_suite(project: Project, paths: Sequence[str] = ()) -> tuple[Suite, list
             elif other not in seen:
                 seen.add(other)
                 pending.append(other)
+    # A shell's glob names shared steps too.
+    for path in found.named.intersection(used for spec in specs.values() for used in spec.uses):
+        if why_left_out(os.path.basename(path), is_folder=False):
+            found.specs.remove(path)
+            found.left_out[path] = "shared steps that a spec uses"
+    proven = [spec for spec in specs.values() if spec.uses_proofs and not spec.skip]
+    specs |= {spec.path: spec for spec in find_moved(project, proven)}
     problems += [
         f"{spec.where('depends')}: a unit spec cannot depend on the integration spec {other}; "
         "make both the same category"

@@ -1,6 +1,7 @@
 """The reports that a run writes: those of its own folder, and those that were asked for."""
 
 import os
+import re
 import sys
 import tempfile
 from collections.abc import Iterable
@@ -11,13 +12,18 @@ from pathlib import Path
 from mdtest.errors import MdtestError, UsageError
 from mdtest.events import FileEnd, Happening, Output, Plan, Progress
 from mdtest.files import make_folder, replacing, write_file
+from mdtest.git import git
 from mdtest.report.fold import RunSummary
 from mdtest.report.formats import render
 from mdtest.report.screen import silence
 from mdtest.results.folder import RunFolder
+from mdtest.specs.workdir import PROOFS_FOLDER, SETTINGS_FILE, is_markdown
 
 _STDOUT = "-"
 _STDOUT_NAMES = (_STDOUT, "/dev/stdout")
+_REPORT_START = re.compile(
+    rb'"schema": ?"mdtest-|"reportFormat": ?"CTRF"|<testsuites?[ >]|<test-run[ >]'
+)
 _IN_FOLDER = {
     "json": "report.json",
     "junit": "junit.xml",
@@ -186,10 +192,12 @@ def _prepare(given: str) -> str | None:
         return None
     if os.path.isdir(target) or given.endswith("/"):
         return "is a folder; name a file"
-    if given.lower().endswith((".md", ".markdown")):
+    if is_markdown(given) or is_markdown(target):
         return "looks like a spec, which the report would replace; name a .json or .xml file"
     if _is_stream(target):
         return None if os.access(target, os.W_OK) else "cannot be written; name another file"
+    if precious := _precious(given, Path(target)):
+        return f"is {precious}, which the report would replace; name another file"
     try:
         tempfile.TemporaryFile(dir=make_folder(Path(target).parent)).close()
         with suppress(FileNotFoundError):
@@ -198,6 +206,22 @@ def _prepare(given: str) -> str | None:
         return f"{error.filename} is not a folder; name another file"
     except OSError as error:
         return f"cannot be written: {error.strerror}; name another file"
+    return None
+
+
+def _precious(given: str, target: Path) -> str | None:
+    """What the file is, if a report must not replace it."""
+    if {os.path.basename(given), target.name} & {SETTINGS_FILE, "pyproject.toml"}:
+        return "a settings file"
+    if PROOFS_FOLDER in target.parts:
+        return "among the proofs"
+    if ".git" in target.parts:
+        return "git's own"
+    with suppress(OSError), target.open("rb") as file:
+        start = file.read(1000)
+        is_report = start.lstrip()[:1] in b"{<" and _REPORT_START.search(start)
+        if not is_report and git(target.parent, "ls-files", "--", f":(literal){target.name}"):
+            return "a file that git tracks, and no report"
     return None
 
 

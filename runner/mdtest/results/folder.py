@@ -137,9 +137,10 @@ class ResultsFolder:
 
     def new_run(self, run_id: str) -> RunFolder:
         """Make a run's folder and point `latest` at it. Raises FileExistsError for a used id."""
-        if self.latest.is_dir() and not self.latest.is_symlink():  # as an archive may restore it
+        if self.latest.exists() and not self.latest.is_symlink():  # as an archive may restore it
+            kind = "folder" if self.latest.is_dir() else "file"
             raise UsageError(
-                f"{self.latest}: a folder, where mdtest keeps a link to the latest run; "
+                f"{self.latest}: a {kind}, where mdtest keeps a link to the latest run; "
                 "move or delete it, or name another --results-dir"
             )
         self.prepare()

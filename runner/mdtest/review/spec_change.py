@@ -4,6 +4,7 @@ import os
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from mdtest.errors import UsageError
@@ -16,6 +17,7 @@ from mdtest.review.proposal import NotAcceptableError, Proposal, Question, diff_
 from mdtest.specs import frontmatter
 from mdtest.specs.requirements import Requirement, list_items, requirements_of
 from mdtest.specs.spec import Spec
+from mdtest.specs.uses import with_shared
 from mdtest.text import decode
 
 _COMMITS = 50
@@ -25,14 +27,20 @@ _ADDED_WORDS = 4
 
 def earlier_text(spec: Spec, text_hash: str, workdir: Path) -> str | None:
     """The spec's text with that hash, if git's index or a recent commit has it."""
-    log = git(workdir, "rev-list", f"-{_COMMITS}", "HEAD", "--", f":(literal){spec.path}")
+    files = [f":(literal){path}" for path in (spec.path, *spec.uses)]
+    log = git(workdir, "rev-list", f"-{_COMMITS}", "HEAD", "--", *files)
     for revision in ["", *(log or "").split()]:
-        blob = git(workdir, "cat-file", "blob", f"{revision}:./{spec.path}") or ""
+        read = partial(_committed, workdir, revision)
         with suppress(UsageError, ValueError):
-            text = frontmatter.split(decode(os.fsencode(blob)), spec.path, ()).body
+            document = frontmatter.split(read(spec.path), spec.path, ("uses",))
+            text = with_shared(spec.path, document, read)[0]
             if replace(spec, text=text).text_hash == text_hash:
                 return text
     return None
+
+
+def _committed(workdir: Path, revision: str, path: str) -> str:
+    return decode(os.fsencode(git(workdir, "cat-file", "blob", f"{revision}:./{path}") or ""))
 
 
 def from_stale(spec: Spec, proof: Proof, old_text: str | None) -> Proposal:

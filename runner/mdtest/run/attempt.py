@@ -143,7 +143,11 @@ class Attempt:
     async def _prepare(self, phase: Phase) -> AsyncIterator[PreparedSandbox]:
         request = replace(request_for(self._spec), needs_tool=phase == "agent")
         settings, env = self._spec.settings, await self._env()
-        async with self._preparer.prepare(request, settings, env, self._log, phase) as prepared:
+        # Whoever writes faults must not see the proof, which git may hold.
+        hides_git = phase == "agent" and self._task.name == "faults"
+        async with self._preparer.prepare(
+            request, settings, env, self._log, phase, hides_git=hides_git
+        ) as prepared:
             yield prepared
 
     def _prompt(self, history: History) -> str:

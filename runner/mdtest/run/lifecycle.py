@@ -24,6 +24,7 @@ from mdtest.run.config import RunConfig, RunPlan
 from mdtest.run.dispatcher import Dispatcher, NewRunner
 from mdtest.run.environment import sandbox_environment, secrets_of
 from mdtest.run.spec_runner import SpecRunner, not_run
+from mdtest.sandbox.docker.links import remove_leftover_links
 from mdtest.sandbox.prepare import Preparer, new_context
 from mdtest.sandbox.protocol import Backend
 from mdtest.tasks import task_group
@@ -108,6 +109,7 @@ class Run:
             raise UsageError(
                 f"{results.path}: cannot be written ({error.strerror}); name another --results-dir"
             ) from None
+        remove_leftover_links(config.project.workdir)
         journal.emit(event)
         for notice in plan.notices:
             journal.emit(notice)

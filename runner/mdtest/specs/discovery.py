@@ -1,14 +1,14 @@
 """Finding the spec files under the paths that a user names."""
 
 import os
+import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from mdtest.errors import UsageError
 from mdtest.specs.globs import Globs
 from mdtest.specs.project import Project
-from mdtest.specs.spec import is_markdown
-from mdtest.specs.workdir import PROOFS_FOLDER, SETTINGS_FILE
+from mdtest.specs.workdir import FAULTS_SUFFIX, PROOFS_FOLDER, SETTINGS_FILE, is_markdown
 
 _NOT_SPECS = ("fixtures", "node_modules")
 
@@ -22,13 +22,13 @@ class Found:
     """Those named outright, which no filter removes."""
     left_out: dict[str, str] = field(default_factory=dict)
     """A file, or a folder with a trailing slash, and why."""
-    proof_folders: list[str] = field(default_factory=list)
     searched: list[str] = field(default_factory=list)
 
 
 def discover(project: Project, paths: Sequence[str] = ()) -> Found:
     """Search `paths`, which are relative to the current folder, else the `specs` setting."""
     found, problems = Found(), []
+    owners: dict[str, dict[str, str]] = {}
     roots = list(paths) or [os.path.join(project.workdir, path) for path in project.settings.specs]
     for root in roots:
         is_folder = os.path.isdir(root)
@@ -40,6 +40,18 @@ def discover(project: Project, paths: Sequence[str] = ()) -> Found:
                 f"{root}: outside the workdir {project.workdir}; "
                 "run mdtest from the project's folder, or name that with --workdir"
             )
+        elif posixpath.basename(folder := posixpath.dirname(identity)) == PROOFS_FOLDER:
+            names = os.listdir(root) if is_folder else [posixpath.basename(identity)]
+            if folder not in owners:
+                owners[folder] = specs_of_proof(project, folder)
+            found.searched.append(folder if is_folder else identity)
+            for name in names:
+                if name in owners[folder]:
+                    found.named.add(owners[folder][name])
+                elif is_folder or os.path.lexists(root):
+                    found.left_out[f"{folder}/{name}"] = "a proof whose spec is gone"
+                else:
+                    problems.append(f"{root}: no such file or folder; check the path")
         elif is_folder:
             found.searched.append(identity[:-1] or "./")
             problems += _search(project, identity[:-1], found)
@@ -56,8 +68,21 @@ def discover(project: Project, paths: Sequence[str] = ()) -> Found:
         raise UsageError(*problems)
     found.specs = sorted({*found.specs, *found.named})
     found.left_out = {p: why for p, why in sorted(found.left_out.items()) if p not in found.named}
-    found.proof_folders = sorted(set(found.proof_folders))
     return found
+
+
+def specs_of_proof(project: Project, proofs_folder: str) -> dict[str, str]:
+    """For each name that a file in that folder may have, the spec that it would belong to."""
+    folder, owners = posixpath.dirname(proofs_folder), {}
+    try:
+        names = list(filter(is_markdown, os.listdir(project.workdir / folder)))
+    except OSError:
+        return {}
+    # Last, and so for good, a.md takes the proof a.md from a.markdown.
+    for name in sorted(names, key=lambda name: name.endswith(".md")):
+        for stem in (name, posixpath.splitext(name)[0]):
+            owners[f"{stem}.md"] = owners[stem + FAULTS_SUFFIX] = posixpath.join(folder, name)
+    return owners
 
 
 def why_left_out(name: str, *, is_folder: bool) -> str | None:
@@ -88,8 +113,8 @@ def _search(project: Project, prefix: str, found: Found) -> list[str]:
                 continue
             why = why_left_out(entry.name, is_folder=is_folder)
             if is_folder and entry.name == PROOFS_FOLDER:
-                found.proof_folders.append(path)
-            elif is_folder:
+                continue
+            if is_folder:
                 why = why or ("a link to a folder" if entry.is_symlink() else None)
                 why = why or ("the results folder" if path == results else None)
                 if why:

@@ -23,6 +23,7 @@ _DOCKERFILE = re.compile(
 )
 # tomllib takes quadratic time and memory over the parts of a key.
 _DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){50}""")
+_OWN_FILES = frozenset({"history.db", "cache.db", "checksum.key"})
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,25 @@ def load_project(
             f'results_dir "{project.settings.results_dir}" holds the workdir itself; '
             "name a folder of its own, such as .mdtest"
         )
+    if stranger := _stranger_in(project.results_dir):
+        raise UsageError(
+            f'results_dir "{project.settings.results_dir}" holds other things, such as '
+            f"{stranger}; name a folder of its own, such as .mdtest"
+        )
     return _with_compose(project)
+
+
+def _stranger_in(results: Path) -> str | None:
+    """A name that is not mdtest's, unless mdtest has used the folder before."""
+    try:
+        names = sorted(name for name in os.listdir(results) if not name.startswith("."))
+    except OSError:
+        return None
+    strangers = [name for name in names if name not in ("runs", "audits", "latest")]
+    is_ours = results.name == ".mdtest" or not _OWN_FILES.isdisjoint(names)
+    if not strangers or is_ours or any(results.glob("runs/*/events.ndjson")):
+        return None
+    return strangers[0]
 
 
 def _with_compose(project: Project) -> Project:

@@ -15,8 +15,8 @@ from pathlib import Path
 from mdtest.git import git
 from mdtest.specs.globs import Globs
 from mdtest.specs.project import Project
-from mdtest.specs.spec import is_markdown
-from mdtest.specs.workdir import FAULTS_FILE, PROOF_FILE, PROOFS_FOLDER, SET_ASIDE, STATUS_FILE
+from mdtest.specs.repository import Repository, read_repository
+from mdtest.specs.workdir import FAULTS_FILE, PROOF_FILE, PROOFS_FOLDER, SET_ASIDE, STATUS_FILE, is_markdown
 
 CACHES = frozenset(
     {
@@ -55,6 +55,7 @@ class Tree:
         self._ignore_files: dict[str, bytes] = {}
         self._folders: list[str] = []
         self._env_files: list[str] = []
+        self._links: list[str] = []
         # Only a glob that names them shows them, and not one such as `!config/**`.
         patterns = project.settings.workspace_exclude
         self._shown = Globs.of(tuple(p[1:] for p in patterns if p[:1] == "!" and ".env" in p))
@@ -102,6 +103,31 @@ class Tree:
                 ignored += [] if folder in self._tracked_folders else [folder[:-1]]
         return ignored
 
+    @cached_property
+    def repository(self) -> Repository | None:
+        """What git needs in a private view, if anything."""
+        if self._exclude.match(".git/"):
+            return None
+        tracked = (git(self.workdir, "ls-files", "-z") or "").split("\0")
+        return read_repository(self.workdir, tracked, self.hidden)
+
+    @cached_property
+    def outside_links(self) -> str | None:
+        """A warning about the links that lead out of the workdir, if there are any."""
+        targets = {
+            path: Path(os.path.realpath(self.workdir / path))
+            for path in sorted(set(self._links) - set(self.hidden))
+            if not self.ignores(path)
+        }
+        links = [f"{path} → {to}" for path, to in targets.items() if not to.is_relative_to(self.workdir)]
+        if not links:
+            return None
+        more = f" and {len(links) - 3:,} more" if links[3:] else ""
+        return (
+            f"a sandbox lacks what lies outside the workdir, where these links lead: "
+            f"{', '.join(links[:3])}{more}; copy it in, or use a workdir that holds both"
+        )
+
     def _scan(self, hidden: set[str], hints: tuple[str, ...] | None) -> None:
         pending = [""]
         # Matching 50,000 paths against globs takes longer than listing them.
@@ -112,6 +138,8 @@ class Tree:
             for entry in self._entries(folder):
                 name, is_folder = entry.name, entry.is_dir(follow_symlinks=False)
                 path = folder + name
+                if entry.is_symlink():
+                    self._links.append(path)
                 is_env = name.startswith(".env") and self._may_hold_secrets(path, is_folder)
                 if (
                     name == PROOFS_FOLDER

@@ -55,7 +55,8 @@ def unknown_key(key: str, model: type[BaseModel]) -> str:
     if model is Settings and key in FrontMatter.model_fields:
         return f'"{key}" belongs to one spec; move it to that spec\'s front matter'
     known = list(model.model_fields)
-    return f'unknown key "{one_line(key, 60)}"' + (suggest(key, known) or "; remove it")
+    remedy = "; remove it" + (", or list it in ignore_keys" if model is FrontMatter else "")
+    return f'unknown key "{one_line(key, 60)}"' + (suggest(key, known) or remedy)
 
 
 def _plain_keys(values: Mapping[str, object], locate: Locate) -> dict[str, object]:

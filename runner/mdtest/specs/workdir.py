@@ -18,6 +18,10 @@ SET_ASIDE = ".set-aside-by-mdtest"
 _MDTEST_TABLE = rb"""(?m)^\W*(?:tool\s*\.\s*["']?mdtest\b|mdtest\s*(?:\.|=\s*\{))"""
 
 
+def is_markdown(name: str) -> bool:
+    return name.lower().endswith((".md", ".markdown"))
+
+
 def settings_file_in(folder: str) -> str | None:
     own = os.path.join(folder, SETTINGS_FILE)
     if os.path.lexists(own):

@@ -4,6 +4,7 @@ In the real folder a file that the agent wrote looks just like one put there fro
 name in the workdir is a link into the sandbox's home folder, which nothing outside can reach.
 """
 
+import fcntl
 import os
 from contextlib import suppress
 from pathlib import Path
@@ -11,7 +12,7 @@ from pathlib import Path
 from mdtest.errors import SandboxError
 from mdtest.files import adopt
 from mdtest.sandbox.protocol import HOME
-from mdtest.specs.workdir import SET_ASIDE
+from mdtest.specs.workdir import PROOF_FILE, SET_ASIDE, STATUS_FILE
 
 
 class Links:
@@ -48,5 +49,25 @@ class Links:
                 (self._workdir / name).unlink(missing_ok=True)
                 self._aside(name).rename(self._workdir / name)
 
+    def adopt_leftovers(self) -> None:
+        """Take over what a killed run left, for `remove`."""
+        for name in (STATUS_FILE, PROOF_FILE):
+            is_gone = not os.path.lexists(self._workdir / name)
+            if self.intact(name) or (is_gone and os.path.lexists(self._aside(name))):
+                self._placed.add(name)
+
     def _aside(self, name: str) -> Path:
         return self._workdir / (name + SET_ASIDE)
+
+
+def remove_leftover_links(workdir: Path) -> None:
+    """Undo what a killed run left, unless a live soft attempt holds the workdir's lock."""
+    with suppress(OSError):
+        folder = os.open(workdir, os.O_RDONLY)
+        try:
+            fcntl.flock(folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            links = Links(workdir)
+            links.adopt_leftovers()
+            links.remove()
+        finally:
+            os.close(folder)

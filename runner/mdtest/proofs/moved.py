@@ -1,0 +1,115 @@
+"""Proofs whose spec is gone: found again by a moved spec's hash, or else removed."""
+
+import os
+import posixpath
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
+from dataclasses import replace
+
+from mdtest.errors import MdtestError, UsageError
+from mdtest.files import make_folder
+from mdtest.proofs.stored import read_proof
+from mdtest.specs.discovery import specs_of_proof
+from mdtest.specs.project import Project
+from mdtest.specs.reading import read_text
+from mdtest.specs.spec import Spec
+from mdtest.specs.tree import CACHES
+from mdtest.specs.workdir import FAULTS_SUFFIX, PROOFS_FOLDER, settings_file_in
+
+
+def orphans(project: Project) -> list[str]:
+    """The proofs and fault files in the workdir that no spec beside their folder owns."""
+    found = []
+    for folder in _proof_folders(project):
+        with suppress(OSError):
+            names = os.listdir(project.workdir / folder)
+            owners = specs_of_proof(project, folder)
+            found += [
+                f"{folder}/{name}"
+                for name in names
+                if name.endswith((".md", FAULTS_SUFFIX)) and name not in owners
+            ]
+    return sorted(found)
+
+
+def _hash_in(project: Project, path: str) -> str | None:
+    """The hash of the spec that a file is the proof of, or None if it is no readable proof."""
+    file = project.workdir / path
+    with suppress(UsageError):
+        if not file.is_symlink():
+            return read_proof(read_text(file, path, controls=True), path).header["spec"]
+    return None
+
+
+def find_moved(project: Project, specs: Collection[Spec]) -> list[Spec]:
+    """Of the specs with no proof, those that match an orphan, each with its `old_proof` set."""
+    lacking = [s for s in specs if not os.path.lexists(f"{project.workdir}/{s.proof_path}")]
+    by_hash, taken = defaultdict(list), {spec.old_proof for spec in specs}
+    for path in orphans(project) if lacking else ():
+        if path not in taken:
+            by_hash[_hash_in(project, path)].append(path)
+    moved = []
+    for spec in lacking if by_hash else ():
+        if paths := by_hash.get(spec.text_hash):
+            name = posixpath.basename(spec.proof_path)
+            paths.remove(path := max(paths, key=lambda path: posixpath.basename(path) == name))
+            moved.append(replace(spec, old_proof=path))
+    return moved
+
+
+def move_proof(project: Project, spec: Spec) -> Spec:
+    """Put a moved spec's proof and faults beside it. If that fails, they are used in place."""
+    if spec.old_proof is None:
+        return spec
+    settled = replace(spec, old_proof=None)
+    old, new = (project.workdir / each.proof_path for each in (spec, settled))
+    if not new.parent.resolve().is_relative_to(project.workdir) or os.path.lexists(new):
+        return spec
+    try:
+        make_folder(new.parent)
+        old.rename(new)
+    except OSError:
+        return spec
+    with suppress(OSError):
+        old.with_suffix(FAULTS_SUFFIX).rename(new.with_suffix(FAULTS_SUFFIX))
+    with suppress(OSError):
+        old.parent.rmdir()
+    return settled
+
+
+def remove_orphans(project: Project, in_use: Collection[str], say: Callable[[str], None]) -> int:
+    """Return how many files went. Markdown that is no readable proof may be a person's work."""
+    count = 0
+    for path in orphans(project):
+        if path.removesuffix(FAULTS_SUFFIX).removesuffix(".md") + ".md" in in_use:
+            continue
+        if path.endswith(".md") and not _hash_in(project, path):
+            say(f"kept     {path}: it has no proof's header")
+            continue
+        try:
+            (project.workdir / path).unlink()
+        except OSError as error:
+            raise MdtestError(f"{path}: cannot be removed ({error.strerror})") from None
+        say(f"removed  {path}")
+        count += 1
+        with suppress(OSError):
+            (project.workdir / path).parent.rmdir()
+    return count
+
+
+def _proof_folders(project: Project) -> Iterator[str]:
+    """A moved spec may come from anywhere, except from another project inside this one."""
+    pending, results = [""], project.relative(project.results_dir)
+    while pending:
+        folder = pending.pop()
+        with suppress(OSError):
+            entries = list(os.scandir(f"{project.workdir}/{folder}"))
+            may_be_project = folder and any(entry.name.endswith(".toml") for entry in entries)
+            if may_be_project and settings_file_in(f"{project.workdir}/{folder}"):
+                continue
+            for name in [entry.name for entry in entries if entry.is_dir(follow_symlinks=False)]:
+                if name == PROOFS_FOLDER:
+                    yield folder + name
+                elif not (name in CACHES or name == "fixtures" or folder + name == results):
+                    pending += [] if name.startswith(".") else [f"{folder}{name}/"]

@@ -1,0 +1,89 @@
+"""Making a private workspace behave like the checkout, and explaining where it cannot."""
+
+import os
+import posixpath
+from base64 import b64encode
+from collections.abc import Iterable
+from contextlib import suppress
+from pathlib import Path
+from shlex import quote
+
+from mdtest.errors import SandboxError
+from mdtest.sandbox.protocol import GIT_OBJECTS, HOME, Change, Command, Sandbox
+from mdtest.sandbox.shell import BASH
+from mdtest.specs.globs import Globs
+from mdtest.specs.repository import Repository
+from mdtest.specs.workdir import PROOFS_FOLDER
+from mdtest.text import one_line
+
+_GIT_FOLDER = f"{HOME}/.mdtest-git"
+_SKIP = "git update-index -z --skip-worktree --stdin"
+_REMOVE_GIT = f"""\
+rm -rf .git {_GIT_FOLDER}
+find . -name node_modules -prune -o -name .git -prune -exec rm -rf {{}} + || true
+[[ ! -e .git ]]"""
+
+
+async def set_up_git(sandbox: Sandbox, repository: Repository) -> str | None:
+    """Keep git from seeing hidden files as deleted. Return a warning if that failed.
+
+    Committed proofs become empty files, since programs open whatever `git ls-files` lists.
+    """
+    lines = ["type -P git >/dev/null || exit 0"]
+    if repository.top:
+        lines += [
+            f"[[ -d {GIT_OBJECTS} ]] || exit 0",
+            f"rm -rf .git {_GIT_FOLDER}",
+            f"mkdir -p {_GIT_FOLDER}/{{info,refs,objects/info}}",
+            f"echo {GIT_OBJECTS} >{_GIT_FOLDER}/objects/info/alternates",
+            *(
+                f"base64 -d >{_GIT_FOLDER}/{quote(name)} <<<'{b64encode(content).decode()}'"
+                for name, content in repository.files.items()
+            ),
+            f"git config --file {_GIT_FOLDER}/config core.worktree {quote(repository.top)}",
+            f"echo 'gitdir: {_GIT_FOLDER}' >.git",
+            # The files beside the workdir are not here, nor are submodules' repositories.
+            f"git ls-files -z -- :/ ':!:./*' | {_SKIP}",
+            f"git ls-files -sz | sed -zn 's/^160000[^\\t]*\\t//p' | {_SKIP}",
+        ]
+    if repository.hidden:
+        lines.append(f"rm -f .git/index.lock 2>/dev/null || true; set -- {_words(repository.hidden)}")
+        lines.append(f'printf "%s\\0" "$@" | {_SKIP}')
+    if proofs := [path for path in repository.hidden if PROOFS_FOLDER in path.split("/")]:
+        lines.append(f"mkdir -p -- {_words({posixpath.dirname(path) for path in proofs})}")
+        lines.append(f'for proof in {_words(proofs)}; do : >"$proof"; done')
+    failure = await _run(sandbox, "\n".join(lines))
+    return failure and f"git may answer otherwise in the sandbox than on the host ({failure})"
+
+
+async def remove_git(sandbox: Sandbox) -> None:
+    """For an agent that must not see a committed proof."""
+    if failure := await _run(sandbox, _REMOVE_GIT):
+        raise SandboxError(f"the repository could not be hidden from the agent ({failure})")
+
+
+def refuse_host_edits(
+    workdir: Path, changes: Iterable[Change], edits: tuple[str, ...], since_ns: int
+) -> None:
+    """An overlay shows a file that was saved on the host as changed by the sandbox."""
+    for change in changes:
+        if change.kind == "changed" and not Globs.of(edits).match(change.path):
+            with suppress(OSError):
+                if os.lstat(workdir / change.path).st_ctime_ns > since_ns:
+                    raise SandboxError(
+                        f"{change.path} was saved on the host during the attempt, so nothing "
+                        "tells whether the sandbox changed it too; run it again",
+                        transient=True,
+                    )
+
+
+def _words(paths: Iterable[str]) -> str:
+    return " ".join(quote(f"./{path}") for path in paths)
+
+
+async def _run(sandbox: Sandbox, script: str) -> str | None:
+    """Return what went wrong, or None."""
+    said = bytearray()
+    command = Command((*BASH, 'set -eo pipefail; eval "$(</dev/stdin)"', "git"), 120, stdin=script)
+    ended = await sandbox.run(command, lambda stream, data: said.extend(data[:1000]))
+    return None if ended.code == 0 else one_line(said.decode(errors="replace")) or ended.ending
