@@ -4,6 +4,7 @@ import os
 import shlex
 import time
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from mdtest.agents.base import Agent
@@ -18,7 +19,10 @@ from mdtest.results.attempt import AttemptLog
 from mdtest.run.config import RunConfig
 from mdtest.run.environment import declared, granted, sandbox_environment
 from mdtest.run.standalone import Standalone, standalone
-from mdtest.sandbox.protocol import Backend, Command
+from mdtest.sandbox.browser import install_browser
+from mdtest.sandbox.checkout import set_up_git
+from mdtest.sandbox.prepare import Preparer
+from mdtest.sandbox.protocol import Backend, Command, Request
 from mdtest.sandbox.shell import BASH
 from mdtest.specs.project import Project
 from mdtest.text import one_line, plural
@@ -63,7 +67,10 @@ async def diagnose(
         "engine": backend.describe,
         "image": lambda: _image(project, backend),
         "isolation": lambda: _isolation(project, backend),
+        "workspace": lambda: _workspace(sandboxes.preparer),
     }
+    if with_browser := _with_browser(project):
+        checks["browser"] = lambda: _browser(with_browser, backend)
     if agent:
         checks["agent"] = lambda: _agent(project, backend, agent)
     async with standalone(RunConfig(project=project), backend, show, stopwatch) as sandboxes:
@@ -145,6 +152,38 @@ async def _isolation(project: Project, backend: Backend) -> str:
     if project.settings.isolation == "soft":
         return "soft: the real folder, one spec at a time, with no proofs"
     return f"strict: {await backend.method()}"
+
+
+async def _workspace(preparer: Preparer) -> str:
+    """What a sandbox lacks of the checkout."""
+    tree = await preparer.context.tree()
+    request = base_request(preparer.context.project.settings, "doctor")
+    lacks = [tree.outside_links]
+    if tree.repository and tree.repository.top:
+        async with preparer.backend.open(request) as sandbox:
+            lacks.append(await set_up_git(sandbox, request, tree))
+            ended = await sandbox.run(Command((*BASH, "git rev-parse"), 60), lambda *_: None)
+        if ended.code != 0:
+            lacks.append(
+                f"git does not work here, since the repository is in {tree.repository.top}, and "
+                "the image lacks git or the engine cannot mount it; see docs/security.md"
+            )
+    return "\n".join(filter(None, lacks)) or "as the checkout, less what is hidden"
+
+
+def _with_browser(project: Project) -> list[Request]:
+    """A request for each image that must have a browser."""
+    every = [project.settings]
+    with suppress(UsageError):  # the finding on the settings says why
+        every += [spec.settings for spec in load_suite(project)[0].specs.values()]
+    return [*{s.image: base_request(s, "doctor") for s in every if s.browser}.values()]
+
+
+async def _browser(requests: list[Request], backend: Backend) -> str:
+    for request in requests:
+        async with backend.open(request) as sandbox:
+            await install_browser(sandbox)
+    return "Chromium and agent-browser are in the image"
 
 
 async def _agent(project: Project, backend: Backend, agent: Agent) -> str:

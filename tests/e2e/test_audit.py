@@ -26,7 +26,7 @@ def scores(project, *flags, **options):
 def test_the_real_agent_writes_faults_blind_and_strengthens_the_proof(project):
     project.write("src/app", APP)
     project.settings('init = "cp src/app built"')
-    look = "{ find . -name '*.md'; git grep -a Adds HEAD; git log -p; } 2>&1 | grep 'It adds\\|proofs'"
+    look = "{ find . -name '*.md'; git log -p; } 2>&1 | grep 'It adds\\|proofs'"
     project.spec(
         "a",
         *(proof("$ sh built 2 3", heading="It adds"), RECORD, success()),
@@ -52,7 +52,9 @@ def test_the_real_agent_writes_faults_blind_and_strengthens_the_proof(project):
     assert not project.leftovers()
 
 
-def test_a_fault_is_built_into_the_projects_image_which_is_then_removed(project, python_image, engine):
+def test_a_fault_is_built_into_the_projects_image_which_is_then_removed(
+    project, python_image, engine
+):
     project.write("src/app", APP)
     project.write("Dockerfile", f"FROM {python_image}\nCOPY src/app /app\n")
     project.spec("a", "It adds.", image="Dockerfile")

@@ -6,7 +6,7 @@ from datetime import date
 import pytest
 
 from mdtest.proofs.comparison import compare
-from mdtest.proofs.coverage import added_requirements, coverage, gaps, pinned_date
+from mdtest.proofs.coverage import coverage, gaps, pinned_date
 from mdtest.proofs.format import parse_proof
 from mdtest.proofs.stored import load_proof, store_proof
 from mdtest.proofs.writer import restamp, stamp
@@ -98,7 +98,6 @@ def test_citations_follow_their_requirements_through_an_edit_of_the_spec(spec_of
     old = stamped(check("A [R1]", "$ a") + check("B [R2]", "$ b"), spec_of(), {"R3": "no log"})
     spec = spec_of("- Nothing is logged.\n- It has a manual.\n- It adds up two numbers.")
     new = parse_proof(restamp(old, spec))
-    assert [each.text for each in added_requirements(old, spec)] == ["It has a manual."]
     assert states(spec, old) == states(spec, new) == ["not-shown", "missing", "shown"]
     assert [section.cites for section in new.sections] == [("R3",), ()]
     assert (new.quoted, new.source.header["spec"]) == (spec.requirements, spec.text_hash)

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from mdtest.events import Listener
     from mdtest.run.config import RunConfig, RunPlan
     from mdtest.sandbox.protocol import Backend
+    from mdtest.specs.project import Project
 
 
 @click.command("run")

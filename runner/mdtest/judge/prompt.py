@@ -66,6 +66,22 @@ show it, listed as `"notShown": {"R2": "why"}`."""
 
 _WRITE_IN_PLACE = " The path is a link: write to it with `>` in the shell, and do not replace it."
 
+_BROWSER = """\
+`browser` drives a headless Chromium, in the proof too. Its session lasts between commands, and \
+its actions print nothing. Find by role or label, wait for a state and never sleep, and print the \
+text that matters:
+
+```
+browser open URL
+browser find label Email fill a@example.com
+browser find role button click --name Save
+browser wait --text Saved
+browser find role list text --name Orders
+browser get value SELECTOR; browser is checked SELECTOR; browser reload
+```
+
+`browser snapshot` shows the page's roles and names. Keep it and its `@refs` out of the proof."""
+
 _OLD_PROOF = """\
 ## The earlier proof
 
@@ -119,6 +135,8 @@ def build_prompt(
     )
     if spec.settings.setup or spec.settings.services or spec.settings.app:
         parts.append(prepared_facts(spec))
+    if spec.settings.browser:
+        parts.append(_BROWSER)
     numbered = list_items(spec.text) if spec.uses_proofs else ()
     if numbered:
         lines = (f"{each.id}: {one_line(each.text, 120)}" for each in numbered)

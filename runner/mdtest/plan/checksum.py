@@ -17,7 +17,16 @@ from mdtest.specs.spec import Spec, load_spec
 from mdtest.specs.tree import Tree
 
 # These say which specs run and how many at once, not how one of them ends.
-_ABOUT_THE_RUN = {"budget", "cache", "exclude", "include", "jobs", "results_dir", "specs"}
+_ABOUT_THE_RUN = {
+    "budget",
+    "cache",
+    "exclude",
+    "ignore_keys",
+    "include",
+    "jobs",
+    "results_dir",
+    "specs",
+}
 
 
 @dataclass(frozen=True)

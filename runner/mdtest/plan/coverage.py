@@ -19,7 +19,7 @@ class Coverage(NamedTuple):
     """Globs; none stands for the whole project."""
     proof: str
     files: tuple[str, ...]
-    """Its Dockerfiles, that of `init`, and the file that it links to."""
+    """Its Dockerfiles, that of `init`, its shared steps, and the file that it links to."""
     depends: tuple[str, ...]
 
 
@@ -29,6 +29,7 @@ def coverage_of(project: Project, spec: Spec) -> Coverage:
         images.append(project.settings.image)
     builds = (Build.parse(image) for image in images if image and is_dockerfile(image))
     files = list(dict.fromkeys(build.dockerfile[2:] for build in builds))
+    files += spec.uses
     if os.path.islink(spec.file) and (target := project.relative(os.path.realpath(spec.file))):
         files.append(target)
     # An empty glob, as from an unset variable, is none: taken at its word it would cover nothing.

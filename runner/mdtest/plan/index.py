@@ -35,7 +35,9 @@ class Index:
         """Specs that can change with no sign of it in the searched folders."""
         self._files: set[str] = set()
         # Front matter is laid over these, so other values make every stored entry stale.
-        shared = project.settings.model_dump_json(include={"inputs", "image", "services", "init", "ignore_keys"})
+        shared = project.settings.model_dump_json(
+            include={"inputs", "image", "services", "init", "ignore_keys"}
+        )
         self._salt = hashlib.sha256(f"{__version__}{shared}".encode()).hexdigest()[:16]
 
     def refresh(self) -> None:

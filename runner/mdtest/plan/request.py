@@ -19,6 +19,7 @@ def base_request(settings: Settings, label: str) -> Request:
         image=settings.image,
         tool=agent.tool if agent else None,
         workspace="real" if settings.isolation == "soft" else "private",
+        browser=settings.browser,
         gateway=settings.gateway and bool(agent and agent.api),
         allow_hosts=settings.allow_hosts,
         lifetime=settings.timeout + TEARDOWN_SECONDS + _SLACK_SECONDS,

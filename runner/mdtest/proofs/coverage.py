@@ -100,12 +100,6 @@ def same_requirements(old: Sequence[Requirement], new: Sequence[Requirement]) ->
     return ids
 
 
-def added_requirements(proof: Proof, spec: Spec) -> tuple[Requirement, ...]:
-    """Return the requirements that resemble none of those that the proof quotes, if it does."""
-    known = set(renumbering(proof, spec).values())
-    return tuple(each for each in spec.requirements if proof.quoted and each.id not in known)
-
-
 def accepts_any_output(section: Section) -> bool:
     """Whether a check expects output, yet has no line or exit status that could tell it wrong."""
     expected = [line for step in section.steps for line in Notation(step, 2).expected]

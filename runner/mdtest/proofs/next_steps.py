@@ -9,9 +9,22 @@ from mdtest.text import printable
 _LONGEST_NAME = 80
 
 
+def command_line(*words: str, path: str | None) -> str:
+    paths = [f"./{path}" if path.startswith("-") else path] if path else []
+    return shlex.join([*words, *paths])
+
+
 def command_for(subcommand: str, spec_path: str) -> str:
-    return shlex.join(
-        ["mdtest", subcommand, f"./{spec_path}" if spec_path[0] == "-" else spec_path]
+    return command_line("mdtest", subcommand, path=spec_path)
+
+
+def after_mismatch(spec_path: str, checks: Sequence[Check]) -> str:
+    """What to do about a stored proof that differs. One with no checks could not be read."""
+    if not checks:
+        return f"Restore it from git, or have it judged anew: {command_for('run', spec_path)}"
+    return (
+        f"To look around: {shell_command(spec_path, checks)}\n"
+        f"If the new output is right: {command_for('accept', spec_path)}"
     )
 
 

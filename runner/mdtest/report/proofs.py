@@ -1,8 +1,7 @@
 """What every output says of a spec's proof: what it shows, how it changed, and what to do next."""
 
-import shlex
-
 from mdtest.events import ProofReview, RequirementResult, SpecResult
+from mdtest.proofs.next_steps import command_line
 from mdtest.text import one_line, plural
 
 UNCOMMITTED = "its new proof is not committed, so the next run calls the model again"
@@ -61,17 +60,12 @@ def _is_withheld(result: SpecResult) -> bool:
 def accept_command(result: SpecResult | None, run_folder: str | None = None) -> str:
     """The command that updates a spec's proof or every spec's, or takes it from a run's folder."""
     source = ["--from", run_folder] if run_folder else []
-    return _command("mdtest", "accept", *source, path=result.test_file if result else None)
+    return command_line("mdtest", "accept", *source, path=result.test_file if result else None)
 
 
 def strengthen_command(test_file: str) -> str:
-    return _command("mdtest", "audit", "--strengthen", path=test_file)
+    return command_line("mdtest", "audit", "--strengthen", path=test_file)
 
 
 def diff_command(proof_file: str) -> str:
-    return _command("git", "diff", path=proof_file)
-
-
-def _command(*arguments: str, path: str | None) -> str:
-    paths = [f"./{path}" if path.startswith("-") else path] if path else []
-    return shlex.join([*arguments, *paths])
+    return command_line("git", "diff", path=proof_file)

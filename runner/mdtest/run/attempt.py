@@ -7,7 +7,6 @@ from typing import Literal
 
 from anyio import CapacityLimiter, lowlevel, to_thread
 
-from mdtest.events import Phase
 from mdtest.judge.prompt import OldProof, build_prompt
 from mdtest.judge.task import Task
 from mdtest.judge.verdict import (
@@ -88,7 +87,7 @@ class Attempt:
         prompt = self._prompt(history)
         with budget.until_spent() as scope:
             await lowlevel.checkpoint_if_cancelled()
-            async with self._prepare("agent") as prepared:
+            async with self._agents_sandbox() as prepared:
                 await lowlevel.checkpoint_if_cancelled()
                 budget.admit(scope)
                 log.save("prompt.md", prompt)
@@ -140,14 +139,12 @@ class Attempt:
         return tuple(self._mask(str(fault)) for fault in lost)
 
     @asynccontextmanager
-    async def _prepare(self, phase: Phase) -> AsyncIterator[PreparedSandbox]:
-        request = replace(request_for(self._spec), needs_tool=phase == "agent")
-        settings, env = self._spec.settings, await self._env()
+    async def _agents_sandbox(self) -> AsyncIterator[PreparedSandbox]:
         # Whoever writes faults must not see the proof, which git may hold.
-        hides_git = phase == "agent" and self._task.name == "faults"
-        async with self._preparer.prepare(
-            request, settings, env, self._log, phase, hides_git=hides_git
-        ) as prepared:
+        hides_git = self._task.name == "faults"
+        request = replace(request_for(self._spec), needs_tool=True, hides_git=hides_git)
+        settings, env = self._spec.settings, await self._env()
+        async with self._preparer.prepare(request, settings, env, self._log, "agent") as prepared:
             yield prepared
 
     def _prompt(self, history: History) -> str:

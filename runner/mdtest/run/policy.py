@@ -1,9 +1,9 @@
 """The trust policy: the only code that decides whether a spec passes. It does no I/O."""
 
-import shlex
 from dataclasses import dataclass, replace
 
 from mdtest.events import ProofState, Trust
+from mdtest.proofs.next_steps import after_mismatch, command_for
 from mdtest.run.history import AttemptOutcome, History, Judgement, ProofRun, Step, failure
 from mdtest.run.retry import RetryPolicy, count_failures
 from mdtest.text import one_line
@@ -116,7 +116,7 @@ def _from_stored_proof(
     if rules.replay_only and rules.stored == "stale":
         cause = f"{rules.proof_path} is of an older text of the spec"
         if replay.mismatch:
-            return failure("proof", f"{cause}, and does not hold\n{replay.mismatch}", None)
+            return failure("proof", f"{cause}, and does not hold\n{_diff(replay, rules)}", None)
         return failure("proof", f"{cause}, and still holds; {_accept(rules)}, or {judge_it}", None)
     flaw = _flaw(replay, rules)
     if flaw and rules.replay_only:
@@ -131,14 +131,18 @@ def _from_stored_proof(
 def _flaw(replay: ProofRun, rules: Rules) -> tuple[str, str] | None:
     """Why the stored proof cannot pass the spec, and the details."""
     if replay.mismatch:
-        return "the stored proof does not hold", replay.mismatch
+        return "the stored proof does not hold", _diff(replay, rules)
     if replay.gaps and rules.require_proof:
         return "the stored proof does not show every requirement", replay.gaps
     return None
 
 
+def _diff(replay: ProofRun, rules: Rules) -> str:
+    return f"{replay.mismatch}\n{after_mismatch(rules.spec_path, replay.checks)}"
+
+
 def _accept(rules: Rules) -> str:
-    return f"review the change with `mdtest accept {shlex.quote(rules.spec_path)}`"
+    return f"review the change with `{command_for('accept', rules.spec_path)}`"
 
 
 def _continues_judging(history: History, earlier: list[AttemptOutcome]) -> bool:

@@ -22,9 +22,9 @@ from mdtest.run.retry import RetryPolicy, RetryReason
 from mdtest.sandbox.prepare import PreparedSandbox, Preparer
 from mdtest.sandbox.protocol import Step
 from mdtest.specs.requirements import Requirement
-from mdtest.specs.spec import Spec, is_markdown
+from mdtest.specs.spec import Spec
 from mdtest.specs.tree import Tree
-from mdtest.specs.workdir import PROOFS_FOLDER
+from mdtest.specs.workdir import PROOFS_FOLDER, is_markdown
 from mdtest.tasks import task_group
 from mdtest.text import one_line, shorten
 

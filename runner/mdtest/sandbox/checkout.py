@@ -9,10 +9,12 @@ from pathlib import Path
 from shlex import quote
 
 from mdtest.errors import SandboxError
-from mdtest.sandbox.protocol import GIT_OBJECTS, HOME, Change, Command, Sandbox
+from mdtest.sandbox.protocol import GIT_OBJECTS, HOME, Change, Command, Request, Sandbox
 from mdtest.sandbox.shell import BASH
+from mdtest.sandbox.tasks import blocking
 from mdtest.specs.globs import Globs
 from mdtest.specs.repository import Repository
+from mdtest.specs.tree import Tree
 from mdtest.specs.workdir import PROOFS_FOLDER
 from mdtest.text import one_line
 
@@ -20,15 +22,26 @@ _GIT_FOLDER = f"{HOME}/.mdtest-git"
 _SKIP = "git update-index -z --skip-worktree --stdin"
 _REMOVE_GIT = f"""\
 rm -rf .git {_GIT_FOLDER}
-find . -name node_modules -prune -o -name .git -prune -exec rm -rf {{}} + || true
+find . -name node_modules -prune -o \\( -name .git -o -name {PROOFS_FOLDER} \\) -prune \
+  -exec rm -rf {{}} + || true
 [[ ! -e .git ]]"""
 
 
-async def set_up_git(sandbox: Sandbox, repository: Repository) -> str | None:
-    """Keep git from seeing hidden files as deleted. Return a warning if that failed.
+async def set_up_git(sandbox: Sandbox, request: Request, tree: Tree) -> str | None:
+    """Make git answer as on the host, or hide the repository. Return a warning if that failed."""
+    if request.workspace != "private":
+        return None
+    if request.hides_git:
+        if failure := await _run(sandbox, _REMOVE_GIT):
+            raise SandboxError(f"the repository could not be hidden from the agent ({failure})")
+        return None
+    repository = await blocking(lambda: tree.repository)
+    failure = await _run(sandbox, _git_script(repository)) if repository else None
+    return failure and f"git may answer otherwise in the sandbox than on the host ({failure})"
 
-    Committed proofs become empty files, since programs open whatever `git ls-files` lists.
-    """
+
+def _git_script(repository: Repository) -> str:
+    """Committed proofs become empty files, since programs open whatever `git ls-files` lists."""
     lines = ["type -P git >/dev/null || exit 0"]
     if repository.top:
         lines += [
@@ -47,19 +60,12 @@ async def set_up_git(sandbox: Sandbox, repository: Repository) -> str | None:
             f"git ls-files -sz | sed -zn 's/^160000[^\\t]*\\t//p' | {_SKIP}",
         ]
     if repository.hidden:
-        lines.append(f"rm -f .git/index.lock 2>/dev/null || true; set -- {_words(repository.hidden)}")
-        lines.append(f'printf "%s\\0" "$@" | {_SKIP}')
+        lines.append("[[ ! -e .git/index.lock ]] || rm .git/index.lock")
+        lines.append(f'printf "%s\\0" {_words(repository.hidden)} | {_SKIP}')
     if proofs := [path for path in repository.hidden if PROOFS_FOLDER in path.split("/")]:
         lines.append(f"mkdir -p -- {_words({posixpath.dirname(path) for path in proofs})}")
         lines.append(f'for proof in {_words(proofs)}; do : >"$proof"; done')
-    failure = await _run(sandbox, "\n".join(lines))
-    return failure and f"git may answer otherwise in the sandbox than on the host ({failure})"
-
-
-async def remove_git(sandbox: Sandbox) -> None:
-    """For an agent that must not see a committed proof."""
-    if failure := await _run(sandbox, _REMOVE_GIT):
-        raise SandboxError(f"the repository could not be hidden from the agent ({failure})")
+    return "\n".join(lines)
 
 
 def refuse_host_edits(

@@ -7,7 +7,6 @@ from dataclasses import replace
 
 from anyio.abc import ByteStream
 
-from mdtest.errors import SandboxError
 from mdtest.sandbox import ports
 from mdtest.sandbox.channel import Channel
 from mdtest.sandbox.keeper import Keeper
@@ -36,7 +35,7 @@ _DIFF_CHARACTERS = 1024**2
 
 
 class ContainerSandbox(ABC):
-    """A back end adds `service_logs`, `gateway`, `keep_as_base` and `raise_if_lost`."""
+    """A back end adds `service_logs`, `gateway`, `keep_as_base` and the abstract methods."""
 
     def __init__(
         self, context: Context, shell: Shell, keeper: Keeper, view: str, *, layered: bool
@@ -69,9 +68,9 @@ class ContainerSandbox(ABC):
         except EOFError:
             raise await self._shell.lost() from None
 
+    @abstractmethod
     async def open_tty(self, argv: Sequence[str]) -> tuple[Channel, Resize]:
-        """Start a process on a pseudo-terminal. A back end that can do so overrides this."""
-        raise SandboxError("this kind of sandbox has no terminal; use -c COMMAND </dev/null")
+        """Start a process on a pseudo-terminal."""
 
     async def relay(self, port: int, client: ByteStream) -> None:
         await ports.relay(await self._shell.connect(), port, client)

@@ -1,5 +1,6 @@
 """Sandboxes that are ready for work: `init`, services, `setup` and the app, then `teardown`."""
 
+import time
 from collections.abc import AsyncIterator, Callable, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from copy import copy
@@ -18,6 +19,7 @@ from mdtest.sandbox.app import RunningApp
 from mdtest.sandbox.artifacts import Artifacts
 from mdtest.sandbox.browser import install_browser, keep_screenshot
 from mdtest.sandbox.changed import changed_backend, is_read_before_setup, write_files
+from mdtest.sandbox.checkout import refuse_host_edits, set_up_git
 from mdtest.sandbox.protocol import Backend, Change, Context, Request, Sandbox
 from mdtest.sandbox.scripts import run_script
 from mdtest.sandbox.shared_work import SharedWork, needs_init_services, run_init_services
@@ -95,6 +97,7 @@ class Preparer:
         opener = partial(self._open_with_logs, log=log, phase=phase)
         key = await self._shared.init_services(settings, request, env, opener, log.transcript)
         request = replace(request, services_key=key, more_follow=self._more_follow(request))
+        tree, opened_ns = await self.context.tree(), time.time_ns()
         async with opener(request) as sandbox, AsyncExitStack() as app:
             prepared = PreparedSandbox(
                 sandbox, self.workdir, env, current_time() + settings.timeout
@@ -113,6 +116,10 @@ class Preparer:
                 yield prepared
                 found = {c.path: c for c in (*prepared.changes, *await sandbox.changes())}
                 prepared.changes = list(found.values())
+                if request.workspace == "private" and not prepared.failed:
+                    refuse_host_edits(tree.workdir, prepared.changes, settings.edits, opened_ns)
+                if prepared.failed and request.workspace == "private" and tree.outside_links:
+                    log.warn(tree.outside_links)
                 for change in prepared.changes:
                     file = ChangedFile(path=self._journal.mask(change.path), kind=change.kind)
                     log.add_change(file, change.diff)
@@ -204,6 +211,11 @@ class Preparer:
             workdir_lock(self._project.workdir, self._journal.emit, exclusive=exclusive),
             self.backend.open(request) as sandbox,
         ):
+            # A result of `init` that is kept must not depend on the commit.
+            is_kept = request is self._init[0] and self._project.settings.init_inputs
+            tree = await self.context.tree()
+            if not is_kept and (warning := await set_up_git(sandbox, request, tree)):
+                self._journal.warn(warning)
             yield sandbox
 
     @asynccontextmanager

@@ -20,6 +20,8 @@ from mdtest.specs.tree import Tree
 HOME = "/mdtest-sandbox/home"
 AGENT_FOLDER = "/mdtest-sandbox/agent"
 """Where mdtest's own copy of an agent lies, with the program in bin/."""
+GIT_OBJECTS = "/mdtest-sandbox/git-objects"
+"""Where a back end may mount the objects of a repository that lies outside the workdir."""
 TOOLS_FOLDER = f"{HOME}/.mdtest/tools"
 """It ends every command's PATH, unless the command's variables replace that."""
 
@@ -65,6 +67,8 @@ class Request:
     services_key: str = ""
     """Once a sandbox with this key is kept as a base, the others start copies of its services."""
     engine_socket: bool = False
+    hides_git: bool = False
+    """Whether the sandbox must be unable to read the project's history."""
     browser: bool = False
     """Whether mdtest's own image must have a browser."""
     gateway: bool = False

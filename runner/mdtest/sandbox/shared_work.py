@@ -69,8 +69,14 @@ class SharedWork:
             await self._once(why, partial(self._explain, why))
             return ""
         env, commands = _without(env, _OF_THE_ATTEMPT), settings.init_services
-        request = replace(request, needs_tool=False, more_follow=False)
-        kind = (request.image, request.workspace, request.allow_hosts, request.services)
+        request = replace(request, needs_tool=False, hides_git=False, more_follow=False)
+        kind = (
+            request.image,
+            request.browser,
+            request.workspace,
+            request.allow_hosts,
+            request.services,
+        )
         facts = (commands, sorted(env.items()), kind)
         key = hashlib.sha256(repr(facts).encode()).hexdigest()
 

@@ -142,6 +142,7 @@ class SpecSettings(Table):
     app: Annotated[
         App | None, BeforeValidator(_unless_off, json_schema_input_type=App | Literal[False])
     ] = Field(default=None, description="A server that is started after `setup`.")
+    browser: bool = Field(default=False, description="Give the sandbox a `browser` command.")
     allow_hosts: Hosts | None = Field(
         default=None, description="The only hosts in reach, besides the model and services."
     )
@@ -160,6 +161,7 @@ class FrontMatter(SpecSettings):
     tags: Tags = ()
     skip: bool | Text = Field(default=False, union_mode="left_to_right")
     depends: Texts = ()
+    uses: Texts = ()
     docker: bool = False
     compose: bool = True
 
@@ -170,6 +172,9 @@ class Settings(SpecSettings):
     specs: Texts = Field(default=("specs",), description="Where specs are looked for by default.")
     include: GlobList = Field(default=(), description="Only run specs that match these globs.")
     exclude: GlobList = Field(default=(), description="Leave out specs that match these globs.")
+    ignore_keys: Texts = Field(
+        default=(), description="Front matter keys of other tools, which get no warning."
+    )
     init: Commands = Field(default=(), description="Shell commands run once, before any spec.")
     init_inputs: GlobList = Field(
         default=(), description="Keep the result of `init` until one of these files changes."

@@ -6,7 +6,9 @@ import posixpath
 import re
 import unicodedata
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import get_args
 
 from mdtest.errors import UsageError
 from mdtest.events import Category
@@ -16,8 +18,9 @@ from mdtest.specs.project import Project, overlay, with_dockerfiles
 from mdtest.specs.reading import read_text
 from mdtest.specs.requirements import Requirement, requirements_of
 from mdtest.specs.settings import FrontMatter, Settings
+from mdtest.specs.uses import EMPTY_VALUES, beside, read_shared, with_shared
 from mdtest.specs.validate import plain_key, unknown_key, validate
-from mdtest.specs.workdir import PROOFS_FOLDER, STATUS_FILE
+from mdtest.specs.workdir import PROOFS_FOLDER, STATUS_FILE, is_markdown
 from mdtest.text import encodable, one_line
 
 _HEADING = re.compile(r"#{1,6}[ \t]+(\S.*)|(\S.*)\n={3,}")
@@ -33,7 +36,7 @@ class Spec:
     file: str
     """The absolute path."""
     text: str
-    """What the agent reads: the file less its front matter."""
+    """What the agent reads: the file less its front matter, then the steps that it `uses`."""
     name: str
     category: Category
     tags: tuple[str, ...]
@@ -46,6 +49,10 @@ class Spec:
     front_matter: FrontMatter
     lines: dict[str, int]
     warnings: tuple[str, ...]
+    uses: tuple[str, ...] = ()
+    """The files of shared steps in its text, from the workdir."""
+    old_proof: str | None = None
+    """Where its proof still lies, if the spec was moved and the proof was not."""
 
     @property
     def slug(self) -> str:
@@ -68,7 +75,10 @@ class Spec:
         """Whether `mdtest-record` needs a fresh sandbox, since the agent's keeps state."""
         settings = self.settings
         # On the host's network a second app could not have the port.
-        return bool(settings.app or settings.services) and settings.network != "host"
+        return (
+            bool(settings.app or settings.services or settings.browser)
+            and settings.network != "host"
+        )
 
     @property
     def text_hash(self) -> str:
@@ -82,6 +92,8 @@ class Spec:
     @property
     def proof_path(self) -> str:
         """Where its proof is stored, from the workdir."""
+        if self.old_proof:
+            return self.old_proof
         folder, name = posixpath.split(self.path)
         stem, suffix = posixpath.splitext(name)
         if suffix != ".md":
@@ -94,10 +106,6 @@ class Spec:
     def where(self, key: str) -> str:
         """The file and line of a front matter key, for messages."""
         return f"{self.path}:{self.lines.get(key, 1)}"
-
-
-def is_markdown(name: str) -> bool:
-    return name.lower().endswith((".md", ".markdown"))
 
 
 def slug_of(identity: str) -> str:
@@ -120,17 +128,8 @@ def load_spec(project: Project, path: str) -> Spec:
     def locate(key: str) -> str:
         return f"{path}:{document.lines.get(key, 1)}"
 
-    values = {plain_key(key): value for key, value in document.values.items()}
-    warnings = [
-        f"{locate(key)}: {unknown_key(key, FrontMatter)}"
-        for key in values
-        if key not in FrontMatter.model_fields
-    ]
-    given = {
-        key: value
-        for key, value in values.items()
-        if key in FrontMatter.model_fields and value not in ("", "~", "null", "Null", "NULL")
-    }
+    given, unknown = _known_values(document, project.settings)
+    warnings = [f"{locate(key)}: {message}" for key, message in unknown.items()]
     empty = () if _has_words(document.body) else (f"{path}:1: the spec is empty; say what to test",)
     try:
         matter = validate(FrontMatter, given, locate)
@@ -145,21 +144,47 @@ def load_spec(project: Project, path: str) -> Spec:
     held, refusals = _held_to(project.settings, matter)
     warnings += [f"{locate(key)}: {message}" for key, message in refusals.items()]
     warnings += _other_status_files(project, path, document)
+    text, used = document.body, list[str]()
+    if matter.uses:
+        text, used = with_shared(path, document, partial(read_shared, project))
     return Spec(
         path=path,
         file=file,
-        text=document.body,
+        text=text,
         name=one_line(matter.name or _title(document.body) or Path(path).stem),
         category=matter.category or _category_of(path),
         tags=matter.tags,
         skip="marked skip" if matter.skip is True else matter.skip or None,
-        depends=tuple(dict.fromkeys(_beside(path, other) for other in matter.depends)),
+        depends=tuple(dict.fromkeys(beside(path, other) for other in matter.depends)),
         docker=matter.docker,
         settings=overlay(overlay(project.settings, held), project.flags),
         front_matter=matter,
         lines=document.lines,
         warnings=tuple(warnings),
+        uses=tuple(used),
     )
+
+
+def _known_values(
+    document: frontmatter.Document, settings: Settings
+) -> tuple[dict[str, object], dict[str, str]]:
+    """The front matter that mdtest understands, and a warning for each other key."""
+    known: dict[str, object] = {}
+    warnings = {}
+    for written, value in document.values.items():
+        if (key := plain_key(written)) not in FrontMatter.model_fields:
+            warnings[key] = unknown_key(key, FrontMatter)
+        elif value in EMPTY_VALUES:
+            continue
+        elif key == "category" and str(value).strip().lower() not in get_args(Category):
+            warnings[key] = (
+                f'unknown category "{one_line(str(value), 60)}", so it counts as none; '
+                "write unit or integration, or list category in ignore_keys"
+            )
+        else:
+            known[key] = value
+    ignored = set(map(plain_key, settings.ignore_keys))
+    return known, {key: message for key, message in warnings.items() if key not in ignored}
 
 
 def _held_to(settings: Settings, matter: FrontMatter) -> tuple[FrontMatter, dict[str, str]]:
@@ -197,10 +222,6 @@ def _category_of(path: str) -> Category:
     *folders, name = path.lower().split("/")
     named = name.endswith((".integration.md", ".integration.markdown"))
     return "integration" if named or "integration" in folders else "unit"
-
-
-def _beside(path: str, other: str) -> str:
-    return posixpath.normpath(posixpath.join(posixpath.dirname(path), other.replace("\\", "/")))
 
 
 def _other_status_files(project: Project, path: str, document: frontmatter.Document) -> list[str]:

@@ -16,7 +16,14 @@ from mdtest.git import git
 from mdtest.specs.globs import Globs
 from mdtest.specs.project import Project
 from mdtest.specs.repository import Repository, read_repository
-from mdtest.specs.workdir import FAULTS_FILE, PROOF_FILE, PROOFS_FOLDER, SET_ASIDE, STATUS_FILE, is_markdown
+from mdtest.specs.workdir import (
+    FAULTS_FILE,
+    PROOF_FILE,
+    PROOFS_FOLDER,
+    SET_ASIDE,
+    STATUS_FILE,
+    is_markdown,
+)
 
 CACHES = frozenset(
     {
@@ -119,7 +126,9 @@ class Tree:
             for path in sorted(set(self._links) - set(self.hidden))
             if not self.ignores(path)
         }
-        links = [f"{path} → {to}" for path, to in targets.items() if not to.is_relative_to(self.workdir)]
+        links = [
+            f"{path} → {to}" for path, to in targets.items() if not to.is_relative_to(self.workdir)
+        ]
         if not links:
             return None
         more = f" and {len(links) - 3:,} more" if links[3:] else ""

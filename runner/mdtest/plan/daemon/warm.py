@@ -11,7 +11,7 @@ from mdtest.errors import MdtestError
 from mdtest.plan.index import Index
 from mdtest.specs.discovery import why_left_out
 from mdtest.specs.project import Project
-from mdtest.specs.spec import is_markdown
+from mdtest.specs.workdir import is_markdown
 
 _SYNC_SECONDS = 1
 # The kernel drops events from a burst without watchfiles saying so.

@@ -55,9 +55,7 @@ class DockerBackend:
         return f"a copy for each attempt, because {why}" if why else "a copy-on-write overlay"
 
     async def image_id(self, request: Request) -> str:
-        provisioner = (await self._connect()).provisioner
-        names = [request.image, *(each.image for each in request.services.values())]
-        return " ".join([await provisioner.origin(name) for name in names])
+        return " ".join(await (await self._connect()).provisioner.origins(request))
 
     async def restore_init(self, request: Request, env: Mapping[str, str]) -> str | None:
         launcher, tree = await self._connect(), await self._context.tree()
@@ -65,7 +63,7 @@ class DockerBackend:
             return "soft isolation builds in the real folder"
         if tree.changes:
             return "some files are not the workdir's own"
-        image = await launcher.provisioner.image(request.image)
+        image = await launcher.provisioner.sandbox_image(request)
         key = await abandonable(init_cache.key_of, tree, self._context.project.settings, env, image)
         return await launcher.workspaces.restore_init(key)
 
@@ -138,3 +136,4 @@ class DockerBackend:
         except SandboxError as error:
             message = f"{error}; `mdtest clean` removes what this run left"
             self._context.emit(Notice(level="warning", message=message))
+        await launcher.provisioner.remove_temporary_images()

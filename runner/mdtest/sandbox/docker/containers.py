@@ -74,7 +74,7 @@ class Containers:
         }
         engine, api, connection = self.engine, self.engine.api, None
         try:
-            await engine.change("create a container", api.create_container_from_config, body, name)
+            await engine.create(body, name)
             for network in networks:
                 await engine.change(
                     "join a network", api.connect_container_to_network, name, network

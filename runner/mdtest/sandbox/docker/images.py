@@ -23,6 +23,7 @@ from mdtest.text import one_line, printable
 
 # Stages of docker/Dockerfile. Any other variant of mdtest's image is TOOLS and the agent so named.
 KEEPER, TOOLS = "keeper", "tools"
+_BROWSER_FILE = "browser.Dockerfile"
 _CHANGED = "mdtest-fault"
 _OWN_FILES = ("Dockerfile", "install-agent.sh")
 _COLOUR = re.compile(r"\x1b\[[0-9;]*m")
@@ -83,13 +84,23 @@ class Images:
         )
 
     async def own(self, variant: str) -> Image:
-        tag, is_stage = own_tag(variant), variant in (KEEPER, TOOLS)
+        is_stage = variant in (KEEPER, TOOLS)
+        args = _base_argument() | ({} if is_stage else {"AGENT": variant})
+        build = Build("Dockerfile", target=variant if is_stage else None, args=args)
+        what = "mdtest's image" if is_stage else f"mdtest's image with {variant}"
+        return await self._shipped(what, own_tag(variant), build)
+
+    async def with_browser(self) -> Image:
+        """The variant TOOLS, which must have been built, with a browser added."""
+        tag = f"mdtest-sandbox:browser-{_hash(own_tag(TOOLS), assets.text(_BROWSER_FILE))[:12]}"
+        build = Build(_BROWSER_FILE, args={"BASE_IMAGE": own_tag(TOOLS)})
+        return await self._shipped("mdtest's image with a browser", tag, build)
+
+    async def _shipped(self, what: str, tag: str, build: Build) -> Image:
         if not (found := await self.find(tag)):
-            args = _base_argument() | ({} if is_stage else {"AGENT": variant})
-            build = Build("Dockerfile", target=variant if is_stage else None, args=args)
-            with archive.pack(assets.FOLDER, _OWN_FILES, (0, 0)) as context:
+            with archive.pack(assets.FOLDER, (*_OWN_FILES, _BROWSER_FILE), (0, 0)) as context:
                 found = await self._built(
-                    "mdtest's image" if is_stage else f"mdtest's image with {variant}",
+                    what,
                     tag,
                     self._classic(context, tag, build),
                     "check the engine's network, name a base image that it has in "

@@ -76,14 +76,14 @@ class Launcher:
                 "this Docker engine has no default bridge, so the agent could not reach its "
                 "model; name a network from `docker network ls` with --network"
             )
-        image = await self.provisioner.image(request.image, agent)
+        image = await self.provisioner.sandbox_image(request)
         keeper_image = await self.provisioner.keeper_image()
         if confined or (request.gateway and request.needs_tool):
             self._tasks.start(self.gateways.start)  # whoever needs it meets any error again
         while True:
             cleanup = AsyncExitStack()
             try:
-                view = await self.workspaces.open(request.workspace)
+                view = await self.workspaces.open(request)
                 cleanup.push_async_callback(view.drop)
                 services = None
                 confining = self.gateways.confining(request, image, cleanup)

@@ -1,5 +1,7 @@
 """Which image a sandbox gets, and how an agent gets into one that has none. Each once a run."""
 
+from functools import partial
+
 from mdtest.errors import SandboxError
 from mdtest.sandbox.docker.containers import Containers, Mount
 from mdtest.sandbox.docker.engine import RefusedError
@@ -25,22 +27,36 @@ class Provisioner:
         self._context, self._containers, self._once = context, containers, tasks.once
         self._images = Images(containers.engine, context.emit)
 
-    async def image(self, image: str | None, agent: Tool | None = None) -> str:
-        """Return its id. mdtest's own image holds an agent only if one is given."""
-        found = await self._get(image)
-        return (await self._own(agent.name) if agent and image is None else found).id
+    async def image(self, image: str | None) -> str:
+        """Return its id."""
+        return (await self._get(image)).id
 
-    async def origin(self, image: str | None) -> str:
-        return (await self._get(image)).origin
+    async def sandbox_image(self, request: Request) -> str:
+        """Return its id. mdtest's own image holds an agent only if one is needed."""
+        found = await self._get(request.image, request.browser)
+        if request.tool and request.needs_tool and not (request.image or request.browser):
+            found = await self._own(request.tool.name)
+        return found.id
+
+    async def origins(self, request: Request) -> list[str]:
+        """What the sandbox's image and those of its services were built from."""
+        images = [await self._get(request.image, request.browser)]
+        images += [await self._get(service.image) for service in request.services.values()]
+        return [image.origin for image in images]
 
     async def agent_mounts(self, request: Request) -> list[Mount]:
         tool, image = request.tool, request.image
-        if not (tool and image and request.needs_tool):
+        if not (tool and request.needs_tool and (image or request.browser)):
             return []
-        if await self._once(("probe", image, tool), lambda: self._has_agent(image, tool)):
-            return []
+        if image is not None:
+            probe = partial(self._has_agent, image, tool)
+            if await self._once(("probe", image, tool), probe):
+                return []
         name = await self._once(("volume", tool), lambda: self._agent_volume(tool))
         return [self._containers.volume(name, AGENT_FOLDER, read_only=True)]
+
+    async def remove_temporary_images(self) -> None:
+        await self._images.remove_temporary()
 
     async def keeper_image(self) -> str:
         """The keeper sees the whole workdir, so a spec's own choice of image is never used."""
@@ -50,9 +66,10 @@ class Provisioner:
         image = await self.keeper_image()
         return await self._once(("socket",), lambda: find_socket(self._containers, image))
 
-    async def _get(self, image: str | None) -> Image:
+    async def _get(self, image: str | None, browser: bool = False) -> Image:
         if image is None:
-            return await self._own(TOOLS)
+            tools = await self._own(TOOLS)
+            return await self._once(("browser",), self._images.with_browser) if browser else tools
         if is_dockerfile(image):
             tree = await self._context.tree()
             return await self._once(image, lambda: self._images.from_project(image, tree))
@@ -98,7 +115,7 @@ class Provisioner:
 
     async def _agent_volume(self, tool: Tool) -> str:
         """The engine fills an empty volume from the image of a container that mounts it."""
-        engine, image = self._containers.engine, await self.image(None, tool)
+        engine, image = self._containers.engine, (await self._own(tool.name)).id
         name, _ = await self._containers.new_volume(tool.name)
         mount = self._containers.volume(name, AGENT_FOLDER)
         config = {

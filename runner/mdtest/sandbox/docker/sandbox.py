@@ -1,15 +1,19 @@
 """One attempt's container on Docker."""
 
 import dataclasses
+from collections.abc import Sequence
+from contextlib import suppress
 
 from mdtest.errors import SandboxError
 from mdtest.events import Notice
 from mdtest.sandbox import shell
 from mdtest.sandbox.channel import Channel
 from mdtest.sandbox.container import ContainerSandbox
+from mdtest.sandbox.docker.engine import RefusedError
 from mdtest.sandbox.docker.launcher import Launcher, Parts
 from mdtest.sandbox.docker.links import Links
 from mdtest.sandbox.protocol import Command, Context, Exit, File, Gateway, OnOutput
+from mdtest.sandbox.terminal import Resize
 
 
 class DockerSandbox(ContainerSandbox):
@@ -28,6 +32,18 @@ class DockerSandbox(ContainerSandbox):
             targets = [self._links.place(name) for name in command.clears]
             command = dataclasses.replace(command, clears=targets)
         return await super().run(command, on_output)
+
+    async def open_tty(self, argv: Sequence[str]) -> tuple[Channel, Resize]:
+        engine = self._engine
+        exec_id, connection = await engine.execute(self._parts.container.name, argv, tty=True)
+
+        async def resize(rows: int, columns: int) -> None:
+            with suppress(RefusedError):  # the process has just ended
+                await engine.ask(
+                    "resize a terminal", engine.api.exec_resize, exec_id, rows, columns
+                )
+
+        return connection, resize
 
     async def written(self, name: str, limit: int) -> File:
         if self._links is None:

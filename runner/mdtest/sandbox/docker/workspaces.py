@@ -2,9 +2,10 @@
 
 import os
 import re
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import anyio
@@ -22,8 +23,8 @@ from mdtest.sandbox.docker.containers import (
 )
 from mdtest.sandbox.docker.engine import RefusedError
 from mdtest.sandbox.keeper import COMMAND, Keeper
-from mdtest.sandbox.protocol import HOME, Context
-from mdtest.sandbox.tasks import Background, abandonable
+from mdtest.sandbox.protocol import GIT_OBJECTS, HOME, Context, Request
+from mdtest.sandbox.tasks import Background, abandonable, blocking
 
 # Enough to make and read files of any owner in its own volume. It has no network.
 _KEEPER_CAPABILITIES = ["CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "MKNOD"]
@@ -73,7 +74,8 @@ class Workspaces:
         self.no_overlay: str | None = None
         """Why private workspaces are copies, if they are."""
 
-    async def open(self, workspace: str) -> View:
+    async def open(self, request: Request) -> View:
+        workspace = request.workspace
         async with self._lock:
             keeper = await self._keeper()
             if workspace == "real" and not self._sees_workdir:
@@ -108,6 +110,10 @@ class Workspaces:
             else self._mount(self._workdir, f"{folder}/work", lowers if work == "overlay" else []),
             self._mount(HOME, f"{folder}/home", [f"{base}/home"] if home == "overlay" else []),
         ]
+        if workspace == "private" and self._sees_workdir and not request.hides_git:
+            tree = await self._context.tree()
+            if (repository := await blocking(lambda: tree.repository)) and repository.objects:
+                mounts.append(bind(repository.objects, GIT_OBJECTS, read_only=True))
         return View(name, work, mounts, keeper, based, witnesses, init_key)
 
     async def restore_init(self, key: str) -> str | None:
@@ -169,14 +175,15 @@ class Workspaces:
         tree = await self._context.tree()
         if method == "overlay":
             await keeper.call("mask", paths=tree.hidden)
-        else:
-            if self.no_overlay:
-                message = f"copying the workdir into each sandbox, because {self.no_overlay}"
-                self._context.emit(Notice(level="info", message=message))
-            with await abandonable(
-                lambda: archive.pack(tree.workdir, tree.walk(), self.owner)
-            ) as files:
-                await keeper.upload(files, "upload")
+        elif self.no_overlay:
+            message = f"copying the workdir into each sandbox, because {self.no_overlay}"
+            self._context.emit(Notice(level="info", message=message))
+        if method == "copy" or tree.changes:
+            # The mask lies over the project, so it can also give files other content.
+            paths = tree.walk() if method == "copy" else _with_folders(tree.changes)
+            pack = partial(archive.pack, tree.workdir, paths, self.owner, tree.changes)
+            with await abandonable(pack) as files:
+                await keeper.upload(files, "upload" if method == "copy" else "mask")
         self._prepared.add(method)
 
     async def _keeper(self) -> Keeper:
@@ -255,6 +262,10 @@ class Workspaces:
             if not any(f"{inner}/".startswith(f"{path}/") for path in hidden):
                 return f"an overlay would not show what is mounted at {inner}"
         return None
+
+
+def _with_folders(paths: Iterable[str]) -> list[str]:
+    return sorted({str(each) for path in paths for each in (path, *Path(path).parents[:-1])})
 
 
 def _mounts_below(workdir: str) -> list[str]:

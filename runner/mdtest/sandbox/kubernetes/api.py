@@ -97,11 +97,13 @@ class Api:
         path = f"/{name}/log?{urlencode(query)}"
         return await self._request("read a service's log", "GET", path)
 
-    async def connect(self, name: str, container: str, argv: Sequence[str]) -> WebSocketChannel:
+    async def connect(
+        self, name: str, container: str, argv: Sequence[str], *, tty: bool = False
+    ) -> WebSocketChannel:
         """Start a process, or with no `argv` attach to the container's first one."""
         verb = "exec" if argv else "attach"
         query = [("container", container), *(("command", word) for word in argv)]
-        query += [(stream, "true") for stream in ("stdin", "stdout", "stderr")]
+        query += [(stream, "true") for stream in ("stdin", "stdout", "tty" if tty else "stderr")]
         url = "ws" + f"{self._pods}/{name}/{verb}?{urlencode(query)}".removeprefix("http")
 
         def connect() -> Any:

@@ -11,7 +11,7 @@ from websocket import ABNF, WebSocketException
 from mdtest.sandbox.protocol import Stream
 
 # The first byte of a message names its stream.
-_STDIN, _STDOUT, _STDERR, _STATUS = b"\0", b"\1", b"\2", b"\3"
+_STDIN, _STDOUT, _STDERR, _STATUS, _RESIZE = b"\0", b"\1", b"\2", b"\3", b"\4"
 _FRAME = 32 * 1024
 # Load balancers cut idle connections, and a cut one may never say so.
 _PING_SECONDS, _PINGS = 15, 5
@@ -32,6 +32,11 @@ class WebSocketChannel:
                 await self._send_frame(ABNF.OPCODE_BINARY, _STDIN + data[start : start + _FRAME])
         except _BROKEN:
             raise EOFError from None
+
+    async def resize(self, rows: int, columns: int) -> None:
+        size = json.dumps({"Height": rows, "Width": columns}).encode()
+        with suppress(*_BROKEN):  # `receive` reports the end
+            await self._send_frame(ABNF.OPCODE_BINARY, _RESIZE + size)
 
     async def receive(self) -> tuple[Stream, bytes]:
         with suppress(*_BROKEN):

@@ -12,6 +12,7 @@ from mdtest.events import Progress
 from mdtest.sandbox.channel import Channel
 from mdtest.sandbox.kubernetes import manifest
 from mdtest.sandbox.kubernetes.api import Object, RefusedError
+from mdtest.sandbox.kubernetes.channel import WebSocketChannel
 from mdtest.sandbox.kubernetes.logs import service_log
 from mdtest.sandbox.kubernetes.manifest import GATEWAY, KEEPER, PROBE, SANDBOX
 from mdtest.sandbox.kubernetes.pods import Pods, back_off
@@ -62,9 +63,11 @@ class Pod:
         """Start a probe's pod, and return the id of its image."""
         return str(_statuses(await self._launch())[PROBE]["imageID"])
 
-    async def connect(self, container: str, argv: Sequence[str] = ()) -> Channel:
+    async def connect(
+        self, container: str, argv: Sequence[str] = (), *, tty: bool = False
+    ) -> WebSocketChannel:
         try:
-            return await self._pods.api.connect(self.name, container, argv)
+            return await self._pods.api.connect(self.name, container, argv, tty=tty)
         except RefusedError as error:
             raise error if error.is_about_rights else await self.loss() or error from None
 

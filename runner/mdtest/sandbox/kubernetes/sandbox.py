@@ -24,6 +24,7 @@ from mdtest.sandbox.kubernetes.pod import Pod
 from mdtest.sandbox.kubernetes.pods import Pods
 from mdtest.sandbox.protocol import AGENT_FOLDER, Command, Gateway, Request, Sandbox, Stream, Tool
 from mdtest.sandbox.tasks import Background, Result
+from mdtest.sandbox.terminal import Resize
 from mdtest.text import one_line
 
 _COPY_SECONDS = 1800
@@ -117,6 +118,10 @@ class KubernetesSandbox(ContainerSandbox):
             await self._keeper.upload(archive, f"views/{VIEW}/{part}")
         if self._request.tool and self._request.needs_tool:
             await self._supply(self._request.tool)
+
+    async def open_tty(self, argv: Sequence[str]) -> tuple[Channel, Resize]:
+        channel = await self._pod.connect(SANDBOX, argv, tty=True)
+        return channel, channel.resize
 
     async def service_logs(self) -> dict[str, bytes]:
         return await self._pod.service_logs()
