@@ -120,8 +120,7 @@ def test_a_dockerfile_is_built_once_a_run_and_never_tests_stale_code(project, de
             success(),
         )
     outcome = project.run("--image", "Dockerfile").expect(0)
-    assert "Building Dockerfile" in outcome.stdout
-    assert outcome.stdout.count("COPY . /app") == 1
+    assert outcome.stdout.count("Building Dockerfile: ended") == 1
 
     project.write("a.txt", "howdy\n")
     assert "+howdy" in project.run("--image", "Dockerfile", "--replay-only").expect(1).stdout

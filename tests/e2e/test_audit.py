@@ -26,9 +26,9 @@ def scores(project, *flags, **options):
 def test_the_real_agent_writes_faults_blind_and_strengthens_the_proof(project):
     project.write("src/app", APP)
     project.settings('init = "cp src/app built"')
-    look = "{ find . -name '*.md'; git log -p; } 2>&1 | grep 'It adds\\|proofs'"
-    project.spec(
-        "a",
+    look = "{ find . -name '*.md'; git log -p; } 2>&1 | grep '# It adds\\|proofs'"
+    project.spec("a", "It adds.")
+    project.model.script(
         *(proof("$ sh built 2 3", heading="It adds"), RECORD, success()),
         "@when Write faults",
         f"@bash {look}; echo task=$MDTEST_TASK",

@@ -144,7 +144,8 @@ def test_the_sandbox_is_confined_and_only_the_agents_process_has_credentials(pro
     host = kept.attrs["HostConfig"]
     assert (host["CapDrop"], host["SecurityOpt"]) == (["ALL"], ["no-new-privileges"])
     assert all(host[limit] > 0 for limit in ("Memory", "NanoCpus", "PidsLimit"))
-    assert {mount["Type"] for mount in kept.attrs["Mounts"]} == {"volume"}
+    own = engine.info()["DockerRootDir"]
+    assert all(mount["Source"].startswith(own) for mount in kept.attrs["Mounts"])
 
     assert f"docker exec -it {kept.name} bash" in outcome.stdout
     assert kept.exec_run(["ls", "leak.txt"]).exit_code == 0
@@ -174,7 +175,7 @@ def test_the_users_login_reaches_the_api_only_with_prefer_session(project):
 def test_doctor_checks_everything_and_init_gives_it_something_to_check(project, engine):
     project.mdtest("init").expect(0)
     lines = project.mdtest("doctor").expect(0).stdout.splitlines()
-    topics = ["settings", "engine", "image", "isolation", "agent", "credentials"]
+    topics = ["settings", "engine", "image", "isolation", "workspace", "agent", "credentials"]
     assert [line.split()[:2] for line in lines] == [["ok", topic] for topic in topics]
     info = engine.info()
     must_copy = "Desktop" in info["OperatingSystem"] or "name=rootless" in info["SecurityOptions"]

@@ -11,7 +11,7 @@ SPECS = sorted(file for file in EXAMPLES.glob("*.md") if file.name != "README.md
 
 
 def copy_examples(workdir, *, proofs):
-    left_out = shutil.ignore_patterns("__pycache__", *([] if proofs else ["__proofs__"]))
+    left_out = shutil.ignore_patterns("__pycache__", "web", *([] if proofs else ["__proofs__"]))
     shutil.copytree(EXAMPLES, workdir / "examples", ignore=left_out)
     shutil.copy(REPOSITORY / "mdtest.toml", workdir)
 

@@ -158,7 +158,7 @@ class Project(Folder):
         self.home = Path(tempfile.mkdtemp(prefix="home-", dir=scratch))
         self.env = {**clean_environment(self.home), **model.credentials()}
         self._scratch = scratch
-        self._client = client
+        self.client = client
         self._started = []
         path.mkdir(parents=True, exist_ok=True)
         self.settings()
@@ -206,7 +206,7 @@ class Project(Folder):
 
     def leftovers(self):
         """The containers, networks and volumes that mdtest has on the engine for this workdir."""
-        return engine.labelled(self._client, f"mdtest.workdir={self.path}")
+        return engine.labelled(self.client, f"mdtest.workdir={self.path}")
 
     def close(self):
         for running in self._started:

@@ -44,13 +44,13 @@ def copy_web(project, *left_out):
     shutil.copytree(wheels(), project.path / "wheels")
     offline = "--no-index\n--find-links wheels\n"
     project.write("requirements.txt", offline + project.read("requirements.txt"))
-    project.write(".env", f"POSTGRES_IMAGE={postgres_image(project.engine)}\n")
+    project.write(".env", f"POSTGRES_IMAGE={postgres_image(project.client)}\n")
 
 
 def commands_of(proof):
     """A stored proof's headings and commands, without its output."""
     text = proof.read_text(encoding="utf-8")
-    return "".join(re.findall(r"(?m)^(?:## |```|\$ |> ).*\n", text[text.index("\n## ") :]))
+    return "".join(re.findall(r"(?m)^(?:(?:## |```|\$ |> ).*)?\n", text[text.index("\n## ") :]))
 
 
 def record(project, proofs):

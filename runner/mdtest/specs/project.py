@@ -80,7 +80,8 @@ def _stranger_in(results: Path) -> str | None:
         names = sorted(name for name in os.listdir(results) if not name.startswith("."))
     except OSError:
         return None
-    strangers = [name for name in names if name not in ("runs", "audits", "latest")]
+    own = ("runs", "audits", "latest") if "runs" in names else ("audits",)
+    strangers = [name for name in names if name not in own]
     is_ours = results.name == ".mdtest" or not _OWN_FILES.isdisjoint(names)
     if not strangers or is_ours or any(results.glob("runs/*/events.ndjson")):
         return None

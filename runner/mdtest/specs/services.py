@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Annotated, Literal
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BeforeValidator, PlainValidator
+from pydantic import AfterValidator, BeforeValidator
 
 _MODES = {"ro", "rw", "z", "Z", "cached", "delegated", "consistent", "nocopy"}
 _VOLUME_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9_.-]*")
@@ -91,7 +91,7 @@ def _readiness(ready: str) -> str:
 
 Readiness = AfterValidator(_readiness)
 Volumes = Annotated[
-    tuple[Annotated[Volume, PlainValidator(parse_volume, json_schema_input_type=str)], ...],
+    tuple[Annotated[Volume, BeforeValidator(parse_volume, json_schema_input_type=str)], ...],
     BeforeValidator(
         lambda value: [value] if isinstance(value, str) else value,
         json_schema_input_type=str | list[str],
