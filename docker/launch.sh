@@ -57,5 +57,9 @@ launch() {
   [[ $leaves_jobs && $code != 137 ]] || end_job
   __mdtest_count_ooms
   printf '\036%s %d %d\n' "$marker" "$code" "$((__mdtest_ooms - ooms))"
-  [[ $leaves_jobs ]] || printf '\036%s 0 0\n' "$marker" >&8
+  if [[ $leaves_jobs ]]; then
+    read -r -t 10 -u 9 # Podman cuts the stream when this ends, and `relay` may be behind
+  else
+    printf '\036%s 0 0\n' "$marker" >&8
+  fi
 }

@@ -114,19 +114,11 @@ class Provisioner:
             raise explain_start(error, name) from None
 
     async def _agent_volume(self, tool: Tool) -> str:
-        """The engine fills an empty volume from the image of a container that mounts it."""
-        engine, image = self._containers.engine, (await self._own(tool.name)).id
-        name, _ = await self._containers.new_volume(tool.name)
-        mount = self._containers.volume(name, AGENT_FOLDER)
-        config = {
-            "Image": image,
-            "Cmd": ["true"],
-            "Labels": self._containers.labels,
-            "HostConfig": {"Mounts": [mount], "NetworkMode": "none"},
-        }
-        create = engine.api.create_container_from_config
-        filler = await engine.change("copy the agent into a volume", create, config)
-        await engine.remove(filler["Id"])
+        """The engine fills an empty volume from the image of a container that starts with it."""
+        image, containers = (await self._own(tool.name)).id, self._containers
+        name, _ = await containers.new_volume(tool.name)
+        host = {"Mounts": [containers.volume(name, AGENT_FOLDER)]}
+        await containers.output_of(image, ["true"], user="0:0", host=host)
         return name
 
 
