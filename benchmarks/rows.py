@@ -1,5 +1,6 @@
 """The comparisons. Each prepares its projects, warms both sides, and returns how to measure."""
 
+import json
 import re
 import shutil
 import signal
@@ -105,13 +106,7 @@ def parallel(rig: Rig) -> Comparison:
 
 def replay(rig: Rig) -> Comparison:
     count = rig.sized(50)
-    project = rig.project(1, proof("$ cat a.txt", "hello", "$ wc -c < a.txt", "6"), success())
-    project.write("a.txt", "hello\n")
-    rig.run(project, trust="proven")
-    # A proof is tied to its spec's text, so copies of the two spare 49 judgements.
-    for number in range(1, count):
-        for folder in ("specs", "specs/__proofs__"):
-            project.write(f"{folder}/case-{number}.md", project.read(f"{folder}/case-0.md"))
+    project = _copied(_proven(rig, 2), count)
     requests = len(project.model.requests())
 
     def replayed() -> float:
@@ -133,6 +128,14 @@ def _proven(rig: Rig, commands: int, *before: str) -> Project:
     project = rig.project(1, *before, proof(*session), success())
     project.write("a.txt", "hello\n")
     rig.run(project, trust="proven")
+    return project
+
+
+def _copied(project: Project, count: int) -> Project:
+    """A proof is tied to its spec's text, so copies of the two need no judgement."""
+    for number in range(1, count):
+        for folder in ("specs", "specs/__proofs__"):
+            project.write(f"{folder}/case-{number}.md", project.read(f"{folder}/case-0.md"))
     return project
 
 
@@ -211,6 +214,26 @@ def new_proof(rig: Rig) -> Comparison:
 
 def _time_of(event: dict) -> float:
     return datetime.fromisoformat(event["timestamp"]).timestamp()
+
+
+def audit(rig: Rig) -> Comparison:
+    count = rig.sized(20)
+    one, many = _proven(rig, 2), _copied(_proven(rig, 2), count)
+    common = {"requirement": "R1", "file": "a.txt", "old": "hello", "witness": "cat a.txt"}
+    faults = [common | {"what": f"says {n}", "new": f"bye {n}"} for n in range(count)]
+    one.write("specs/__proofs__/case-0.faults.json", json.dumps({"format": 1, "faults": faults}))
+
+    def scored() -> float:
+        took, said = rig.seconds(one, MDTEST, "audit", "--replay-only")
+        require(f"{count} of {count} fault" in said, "not every fault was caught")
+        return took
+
+    return Comparison(
+        f"{count} replays of that proof",
+        lambda: rig.run(many, trust="replayed"),
+        [Work(f"`audit --replay-only` of {count} faults", scored, 2.5)],
+        rounds=3,
+    )
 
 
 def prysk(rig: Rig) -> Comparison:
@@ -358,6 +381,7 @@ ROWS = {
         long_proof,
         watch,
         new_proof,
+        audit,
         prysk,
         workdir,
         request,

@@ -9,12 +9,15 @@ from unittest import mock
 
 from mdtest.cli import main
 from mdtest.cli.group import COMMANDS
+from mdtest.specs.settings import Settings
 
 PAGE = Path(__file__).resolve().parents[1] / "docs" / "cli.md"
 INTRODUCTION = """\
 # Command line
 
-Generated from `--help` by `python scripts/cli_docs.py`.
+Generated from `--help` by `python scripts/cli_docs.py`, with each flag at its first command only.
+Every [setting](settings.md) that fits a flag has one too, in `run`, `accept`, `shell`, `audit` and \
+`doctor`.
 
 | exit | meaning |
 |---|---|
@@ -38,8 +41,19 @@ def help_of(*command):
 
 
 def sections():
-    commands = [[], *([name] for name in COMMANDS)]
-    return {" ".join(["mdtest", *command]): help_of(*command) for command in commands}
+    seen, found = set(), {}
+    settings = {f"--{key.replace('_', '-')}" for key in Settings.model_fields} - {"--results-dir"}
+    for command in [[], *([name] for name in COMMANDS)]:
+        kept = []
+        for part in re.split(r"(?m)^(?=  -|Commands:)", help_of(*command)):
+            flag = re.match(r"  (?:-\w, )?(--?[\w-]+)", part)
+            words = tuple(part.split())
+            is_listed = part.startswith("Commands:") and not command  # each has a section
+            if not (is_listed or (flag and (flag[1] in settings or words in seen))):
+                kept.append(part)
+            seen.add(words)
+        found[" ".join(["mdtest", *command])] = "".join(kept).removesuffix("\nOptions:\n")
+    return found
 
 
 def page():

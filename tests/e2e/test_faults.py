@@ -32,6 +32,7 @@ def test_with_no_engine_image_network_or_credentials_one_message_says_what_to_do
         project.spec(name, success())
     missing = {
         "start Docker": ([], {"DOCKER_HOST": f"unix://{project.home}/no.sock"}),
+        "ssh -nNT -L": ([], {"DOCKER_HOST": "ssh://me@localhost"}),
         "docker context ls": ([], {"DOCKER_HOST": None, "DOCKER_CONTEXT": "nowhere"}),
         "could not be pulled": (["--image", "localhost:1/absent:1"], {}),
         "docker network ls": (["--network", "mdtest-absent"], {}),

@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -41,7 +42,7 @@ def unseen_base_image(engine, default_image, monkeypatch):
 
 
 @pytest.mark.parametrize("package", [wheel, git_url])
-def test_an_installed_mdtest_builds_its_image_and_runs_a_spec(
+def test_an_installed_mdtest_builds_its_image_judges_records_replays_and_audits(
     package, make_project, tmp_path, unseen_base_image
 ):
     source, project, venv = make_project("source"), make_project(), tmp_path / "venv"
@@ -54,10 +55,19 @@ def test_an_installed_mdtest_builds_its_image_and_runs_a_spec(
     source.path.rename(tmp_path / "gone")
     project.command = (venv / "bin/mdtest",)
     project.write("greeting.txt", "hello\n")
-    project.spec("greeting", script.proof("$ cat greeting.txt", "hello"), script.success())
+    project.spec("greeting", "It greets.")
+    project.model.script(
+        script.proof("$ cat greeting.txt"), "@bash mdtest-record", script.success()
+    )
 
     run = project.run(env={"MDTEST_BASE_IMAGE": unseen_base_image}).expect(0)
 
     assert run.result["trust"] == "proven"
     assert "Building mdtest's image" in run.output
     assert (run.folder / "report.html").stat().st_size
+    assert "\nhello\n" in project.read("specs/__proofs__/greeting.md")
+    assert project.run().expect(0).result["trust"] == "replayed"
+    fault = {"requirement": "R1", "what": "leaves", "file": "greeting.txt", "old": "hello"}
+    fault |= {"new": "bye", "witness": "cat greeting.txt"}
+    project.model.script(script.write(".test-faults.json", json.dumps([fault])))
+    assert "1 of 1 fault caught" in project.mdtest("audit").expect(0).stdout

@@ -7,6 +7,7 @@ from support import script
 from support.examples import SPECS, copy_examples, rehearsal
 from support.kubernetes import MDTEST_IMAGE, PYTHON_IMAGE, REDIS_IMAGE
 from support.project import NO_CREDENTIALS, wait_until
+from support.terminal import on_terminal
 
 IDLE_SERVICE = {"idle": {"image": PYTHON_IMAGE, "command": "sleep 999"}}
 
@@ -153,3 +154,27 @@ def test_an_app_and_composes_services_with_tasks_volumes_users_and_ports(project
     error = project.run().expect(3).result["error"]
     assert '"seed" exited with status 3' in error
     assert error.endswith("no such table")
+
+
+def test_accept_audit_and_a_shell_with_a_terminal_need_no_key(project, namespace):
+    project.settings('init = "cp source built"')
+    project.write("source", "one two\n")
+    project.spec("a", "It starts with one.")
+    project.write("specs/__proofs__/a.md", "## First\n```console\n$ cut -c-3 built\n```\n")
+    common = {"requirement": "R1", "file": "source", "new": "six", "witness": "cat built"}
+    faults = [common | {"what": word, "old": word} for word in ("one", "two")]
+    project.write("specs/__proofs__/a.faults.json", json.dumps({"format": 1, "faults": faults}))
+
+    project.mdtest("accept", "--yes", env=NO_CREDENTIALS).expect(0)
+    audit = project.mdtest("audit", "--replay-only", "-o", "-", env=NO_CREDENTIALS).expect(0)
+
+    scored = json.loads(audit.stdout)["specs"][0]["faults"]
+    assert [fault["state"] for fault in scored] == ["caught", "survived"]
+    with on_terminal(project, "shell", "specs/a.md", env=NO_CREDENTIALS) as terminal:
+        terminal.expect(r"mdtest:\S+[$#] ")
+        terminal.resize(41, 133)
+        terminal.type("until [[ $(stty size) = '41 133' ]]; do sleep 0.05; done; cat built\r")
+        terminal.expect("one two")
+        terminal.type("exit 7\r")
+        assert terminal.wait() == 7
+    assert namespace.pods() == []

@@ -41,6 +41,9 @@ def make_project(tmp_path, own_engine, default_image):
         project.env["DOCKER_HOST"] = own_engine.address
         project.write("agent.sh", LIGHT_AGENT)
         light = ["[agents.light]", "command = ['bash', 'agent.sh']", "protocol = 1"]
+        # It calls no model, but each of its attempts gets a token from the gateway.
+        light += ["key_variable = 'LIGHT_KEY'", "base_url_variable = 'LIGHT_URL'"]
+        project.env |= {"LIGHT_KEY": "light-dummy-key", "LIGHT_URL": "http://model:8080"}
         project.settings(f'agent = "{agent}"', *light)
         before = own_engine.things()
         project.gained = lambda: own_engine.things() - before

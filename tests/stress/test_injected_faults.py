@@ -1,6 +1,7 @@
 """The runner, its engine, its disk or its reader goes away in the middle of a run."""
 
 import errno
+import json
 import random
 import signal
 import subprocess
@@ -9,8 +10,10 @@ import time
 import pytest
 
 from support.machine import unavailable
+from support.project import wait_until
 from support.script import judge
 from support.stress import (
+    APP,
     PASSED,
     PATIENCE,
     assert_complete,
@@ -48,6 +51,29 @@ def test_after_kill_9_at_any_moment_resume_loses_and_leaves_nothing(
     assert project.gained() == set()
     if finished(killed):
         assert_honest(rebuilt_report(project, killed), killed, expected)
+
+
+@pytest.mark.parametrize("seed", range(size(2, 10)))
+def test_a_killed_audit_or_shell_leaves_nothing_and_changes_no_file(project, seed):
+    project.write("a.txt", "one two\n")
+    project.spec("a", "It starts with one.", app=APP)
+    project.write("specs/__proofs__/a.md", "```console\n$ cut -c-3 a.txt\n```\n")
+    common = {"requirement": "R1", "file": "a.txt", "new": "six", "witness": "cat a.txt"}
+    faults = [common | {"what": word, "old": word} for word in ("one", "two")]
+    project.mdtest("accept", "--yes").expect(0)
+    project.write("specs/__proofs__/a.faults.json", json.dumps({"format": 1, "faults": faults}))
+    audit = ("audit", "--replay-only", "--init", "touch built")
+    running = project.start(*(("shell", "specs/a.md", "-c", "sleep 600") if seed % 2 else audit))
+
+    running.wait_until(project.gained)
+    time.sleep(random.Random(seed).uniform(0, 4))
+    running.signal(signal.SIGKILL)
+    running.wait()
+
+    wait_until(lambda: not project.client.containers.list(sparse=True), what="containers to end")
+    assert "1 of 2 faults caught" in project.mdtest(*audit).expect(0).stdout
+    assert project.gained() == set()
+    assert project.read("a.txt") == "one two\n"
 
 
 # What a killed engine leaves depends on Docker's own crash safety, so it cannot gate a change.

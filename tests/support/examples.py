@@ -2,12 +2,12 @@
 
 import json
 import shutil
-from pathlib import Path
 
 from support.machine import REPOSITORY
 
 EXAMPLES = REPOSITORY / "examples"
 SPECS = sorted(file for file in EXAMPLES.glob("*.md") if file.name != "README.md")
+_VERDICT = 'if . == "" then {status: "success"} else {status: "failure", error: .} end'
 
 
 def copy_examples(workdir, *, proofs):
@@ -25,11 +25,10 @@ def _write(path, content):
 
 
 def rehearsal():
-    """For each spec: try the session of its shipped proof, and report what really happens."""
-    trier = Path(__file__).with_name("try_session.py").read_text(encoding="utf-8")
+    """For each spec: record its shipped proof again, and pass only if the output is the same."""
     for spec in SPECS:
         yield f"@when {_body(spec).splitlines()[0]}"
         yield "@say I am a script, not a model. I will try a prepared session on the app."
         yield _write("$PROOF", _body(EXAMPLES / "__proofs__" / spec.name))
-        yield _write("/tmp/try_session.py", trier)
-        yield "@bash python3 /tmp/try_session.py $PROOF $STATUS"
+        yield "@bash cp $PROOF /tmp/shipped && mdtest-record || echo not recorded >>$PROOF"
+        yield f"@bash diff /tmp/shipped $PROOF | jq -Rs '{_VERDICT}' >$STATUS"

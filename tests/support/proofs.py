@@ -19,7 +19,7 @@ class Prints:
         self._steps = [step if isinstance(step, Step) else _exited(step) for step in steps]
 
     @asynccontextmanager
-    async def session(self, commands, env, timeout):
+    async def session(self, commands, env, timeout, paced=True):
         async def steps():
             for step in [_exited("")] * (len(commands) - len(self._steps)) + self._steps:
                 yield step

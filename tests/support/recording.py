@@ -109,6 +109,9 @@ class RecordingBackend:
     def refusal(self, request, settings):
         return None
 
+    def expect(self, request):
+        pass
+
     async def image_id(self, request):
         return self.image
 
@@ -176,7 +179,7 @@ class RecordingSandbox:
         return Exit("exited", 0)
 
     @asynccontextmanager
-    async def session(self, commands, env, timeout):
+    async def session(self, commands, env, timeout, paced=True):
         self._record("proof", env, "\n".join(c for c in commands if not c.startswith(_SET_UP)))
         commands = ["true" if line.startswith(_SET_UP) else line for line in commands]
         async with aclosing(await self._shell(line, env) for line in commands) as steps:

@@ -24,11 +24,12 @@ LIGHT_AGENT = """\
 STATUS=$MDTEST_STATUS_FILE PROOF=$MDTEST_PROOF_FILE
 eval "$(sed -n 's/^@bash //p')"
 """
+APP = {"start": "python3 -m http.server 8000", "ready": 8000, "timeout": PATIENCE}
 _KINDS = {
     "proven": ([proof("$ cat a.txt", "hello"), success()], PASSED),
     # Whoever reads its status too early sees a success.
     "recants": ([success(), "@bash sleep 0.5", failure()], ("failure", "verdict")),
-    "served": ([judge("getent hosts helper")], PASSED),
+    "served": ([judge("getent hosts helper && curl -sf localhost:8000/a.txt")], PASSED),
     "tampers": (["@bash echo changed > a.txt", success()], ("failure", "tampered")),
     "lies": ([proof("$ cat a.txt", "goodbye"), success()], ("failure", "proof")),
     "passes": ([judge("grep -qx hello a.txt && mkdir mine")], PASSED),
@@ -43,6 +44,7 @@ def mixed_suite(project, count, image):
     """Writes specs of which half must fail, and returns the right verdict of each."""
     project.write("a.txt", "hello\n")
     helper = {"services": {"helper": {"image": image, "command": "sleep 600"}}}
+    helper |= {"app": APP, "allow_hosts": []}
     kinds, expected = list(_KINDS.items()), {}
     for number in range(count):
         kind, (lines, verdict) = kinds[number % len(kinds)]

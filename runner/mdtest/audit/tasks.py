@@ -26,8 +26,9 @@ Write faults for the project in the current directory, to measure a test of this
 A fault is a small, plausible edit of the project's code that breaks one requirement, such as a \
 programmer might make by mistake. The project must still start. For each requirement, make one \
 fault plain, and let each other one leave the common case working: a boundary, a rarer input, a \
-second clause, something that must not happen. Break only what the spec promises. Edit no spec \
-and no test. You are in a disposable container and nobody will answer questions. {facts}
+second clause, something that must not happen. Break only what the spec promises; a promise \
+outside its list goes under the nearest number. Edit no spec and no test. \
+You are in a disposable container and nobody will answer questions. {facts}
 
 {wanted}
 
@@ -40,9 +41,10 @@ Write them to `{file}` as one JSON list:
 
 `file` is relative to the current directory, and `old` occurs in it exactly once. `witness` is a \
 bash command that runs the project, and whose output or exit status the fault changes. It runs \
-alone on a clean copy, so it does its own set-up, and without the fault it must print the same \
-every time: no ids, times or temporary paths. Try each witness with and without its fault. Write \
-no status file."""
+alone in this directory of a clean copy, with fresh services, for up to 60 s; stderr counts, and \
+its jobs are ended for it. So it does its own set-up. Without the fault it must print the same \
+every time: no random ids, times or temporary paths. With the fault it must differ every time, so \
+widen a race with a sleep. Try each witness both ways. Write no status file."""
 
 _KNOWN = "These faults exist already, so write different ones:"
 
@@ -75,7 +77,7 @@ class WriteFaults(Task):
             if each.id in self._wanted
         ]
         known = [f"- {fault}" for fault in self._known if fault.requirement in self._wanted]
-        wanted = "\n".join(["The requirements that need faults:", *lines])
+        wanted = "\n".join(["The requirements that need faults, with their opening words:", *lines])
         wanted += "\n\n" + "\n".join([_KNOWN, *known]) if known else ""
         file = f"{self._workdir}/{FAULTS_FILE}"
         facts = prepared_facts(spec)

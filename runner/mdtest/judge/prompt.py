@@ -27,13 +27,17 @@ _REAL_FILES = """\
 The current directory holds the user's real files, not a copy: put scratch files under /tmp and \
 remove whatever you add here. Nobody will answer questions."""
 
+_NUMBERED = """\
+The spec's requirements by number, with their opening words. The text around them binds too: \
+check it under the nearest number."""
+
 _PROOF = """\
 **1. Write the proof** to `{proof_file}`. It is a regression test that will run without you, on a \
 clean copy, after every later change: it must fail when any clause breaks, and hold when none \
 does. So choose inputs that tell right from nearly right, and pin only what the spec promises: \
-filter out usage text, versions, tracebacks and other wording that it leaves open. Run the \
-project; do not print its source or echo a conclusion. For a matter of judgement, show the text \
-that you judged. Write headings and commands only:
+filter out usage text, versions, tracebacks and other wording that it leaves open. In the \
+proof, run the project; do not print its source or echo a conclusion. For a matter of judgement, \
+do pin the text that you judged. Write headings and commands only:
 
 ````markdown
 ## What this check shows{citation}
@@ -68,16 +72,17 @@ _WRITE_IN_PLACE = " The path is a link: write to it with `>` in the shell, and d
 
 _BROWSER = """\
 `browser` drives a headless Chromium, in the proof too. Its session lasts between commands, and \
-its actions print nothing. Find by role or label, wait for a state and never sleep, and print the \
-text that matters:
+its actions print nothing. Find by role or label, wait for a state and never sleep (also after \
+`open` and `reload`, if the page fetches its data), and print the text that matters:
 
 ```
 browser open URL
 browser find label Email fill a@example.com
 browser find role button click --name Save
-browser wait --text Saved
+browser find role checkbox check --name Paid
+browser wait --text Saved; browser wait --fn JS_CONDITION
 browser find role list text --name Orders
-browser get value SELECTOR; browser is checked SELECTOR; browser reload
+browser get value CSS_SELECTOR; browser is checked CSS_SELECTOR
 ```
 
 `browser snapshot` shows the page's roles and names. Keep it and its `@refs` out of the proof."""
@@ -87,7 +92,8 @@ _OLD_PROOF = """\
 
 Repair this proof; do not write a new one. Start with `cp {path} {proof_file}`, and change as \
 little as you can: keep every check that the spec still calls for, with its heading and commands, \
-and loosen none. Where the spec has changed, add checks and renumber the citations."""
+and loosen none, even if it pins more than a new proof would. Where the spec has changed, add \
+checks and renumber the citations. Drop prose that is no longer true."""
 
 _STORED_DIFFERED = """\
 ## The earlier proof no longer holds
@@ -140,7 +146,7 @@ def build_prompt(
     numbered = list_items(spec.text) if spec.uses_proofs else ()
     if numbered:
         lines = (f"{each.id}: {one_line(each.text, 120)}" for each in numbered)
-        parts.append("\n".join(["The spec's requirements, by number:", *lines]))
+        parts.append("\n".join([_NUMBERED, *lines]))
     if spec.uses_proofs:
         citation = f" [{', '.join(each.id for each in numbered[:3:2])}]" if numbered else ""
         parts.append(_PROOF.format(proof_file=f"{workdir}/{PROOF_FILE}", citation=citation))

@@ -34,6 +34,10 @@ class Evidence:
         self._failed: set[int] = set()
         self._found: list[dict[str, str | None]] = [{} for _ in proof.sections]
 
+    @property
+    def is_collected(self) -> bool:
+        return self._uses_browser or self._prepared.app is not None
+
     async def after_step(self, index: int, differed: bool, is_final: bool) -> None:
         """A check's screenshot is taken at its first mismatch, or else at its end."""
         number, is_last = self._steps[index]

@@ -5,6 +5,7 @@ import shlex
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 from anyio import to_thread
@@ -81,6 +82,12 @@ def shell_commands(
     return set_up + [step.command.replace(WORKDIR, plain) for step in steps]
 
 
+def _is_quick(step: ProofStep, ran: Step) -> bool:
+    """Whether comparing takes less time than handing it to a thread."""
+    is_short = len(ran.output) < 2000 and len(step.output) < 50
+    return is_short and not any("(re)" in line or "..." in line for line in step.output)
+
+
 @dataclass(frozen=True)
 class Replayer:
     proof: Proof
@@ -98,8 +105,9 @@ class Replayer:
         steps, commands = self.proof.steps, shell_commands(self.proof, self.workdir)
         results: list[CommandResult] = []
         holds = True
+        paced = bool(self.between_steps or (self.evidence and self.evidence.is_collected))
         with closing(Matcher()) as matcher:
-            async with sandbox.session(commands, env, timeout) as session:
+            async with sandbox.session(commands, env, timeout, paced) as session:
                 # Set-up that ends the session is reported as the first command's ending.
                 ended: Step | None = None
                 for _ in range(len(commands) - len(steps)):
@@ -110,7 +118,10 @@ class Replayer:
                         await self.between_steps()
                     self.add(Entry(kind="tool-call", tool="Bash", text=step.command))
                     ran = ended or await anext(session)
-                    results.append(await to_thread.run_sync(self._compare, step, ran, matcher))
+                    compare = partial(self._compare, step, ran, matcher)
+                    results.append(
+                        compare() if _is_quick(step, ran) else await to_thread.run_sync(compare)
+                    )
                     differs = results[-1].problem is not None
                     holds &= not differs
                     output = results[-1].output.decode(errors="replace")

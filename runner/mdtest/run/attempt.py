@@ -92,6 +92,9 @@ class Attempt:
                 budget.admit(scope)
                 log.save("prompt.md", prompt)
                 self.agent = agent
+                if spec.uses_proofs:  # for the check and the control, while the model thinks
+                    self._preparer.backend.expect(request := request_for(spec))
+                    self._preparer.backend.expect(replace(request, workspace="empty"))
                 try:
                     async with self._recorder(prepared):
                         await agent.run(prepared, prompt, self._task)

@@ -51,10 +51,11 @@ class ContainerSandbox(ABC):
         return ended
 
     def session(
-        self, commands: Sequence[str], env: Mapping[str, str], timeout: float
+        self, commands: Sequence[str], env: Mapping[str, str], timeout: float, paced: bool = True
     ) -> aclosing[AsyncGenerator[Step]]:
         async def checked_steps() -> AsyncGenerator[Step]:
-            async with self._shell.session(commands, {**env, **self._forced_env}, timeout) as steps:
+            variables = {**env, **self._forced_env}
+            async with self._shell.session(commands, variables, timeout, paced) as steps:
                 async for step in steps:
                     await self.raise_if_lost(step.code)
                     yield step

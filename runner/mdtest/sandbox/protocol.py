@@ -202,11 +202,11 @@ class Sandbox(Protocol):
         ...
 
     def session(
-        self, commands: Sequence[str], env: Mapping[str, str], timeout: float
+        self, commands: Sequence[str], env: Mapping[str, str], timeout: float, paced: bool = True
     ) -> AbstractAsyncContextManager[AsyncIterator[Step]]:
         """Run commands in one bash, with stdin closed, and give a step as each one ends.
 
-        A command starts only once its step is asked for, and that wait is no part of `timeout`.
+        If `paced`, a command starts only once its step is asked for; that wait is not timed.
         The first step that is not `exited` is the last. Asking for one after the last lets the
         shell run its exit traps. Leaving the block ends the shell and its jobs.
         """
@@ -297,6 +297,10 @@ class Backend(Protocol):
 
     def cannot_copy_services(self, request: Request) -> str | None:
         """Why this request must have no `services_key`, or None if it may."""
+        ...
+
+    def expect(self, request: Request) -> None:
+        """A hint that such a sandbox will probably be opened soon."""
         ...
 
     def open(self, request: Request) -> AbstractAsyncContextManager[Sandbox]:

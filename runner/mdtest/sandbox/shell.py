@@ -50,19 +50,19 @@ class Shell:
             return process.exit
 
     def session(
-        self, commands: Sequence[str], env: Mapping[str, str], timeout: float
+        self, commands: Sequence[str], env: Mapping[str, str], timeout: float, paced: bool = True
     ) -> aclosing[AsyncGenerator[Step]]:
-        return aclosing(self._steps(commands, env, timeout))
+        return aclosing(self._steps(commands, env, timeout, paced))
 
     def start_function(self, command: Command) -> str:
         """Bash that defines `start`, which sets the command's variables and then becomes it."""
         return _start_function(command, self._workdir, self._agent_path)
 
     async def _steps(
-        self, commands: Sequence[str], env: Mapping[str, str], timeout: float
+        self, commands: Sequence[str], env: Mapping[str, str], timeout: float, paced: bool
     ) -> AsyncGenerator[Step]:
         endings = [Ending() for _ in commands]
-        script = _session_script(commands, endings)
+        script = _session_script(commands, endings, paced)
         command = Command((*BASH, _SESSION, "bash"), timeout, env, script)
         async with self._launch(command) as process:
             unread, ooms = b"", 0
@@ -85,7 +85,8 @@ class Shell:
                     return
                 yield Step("exited", output, ending.numbers[0], ending.numbers[1] > ooms)
                 unread, ooms = ending.rest, ending.numbers[1]
-                await process.channel.send(b"go\n")
+                if paced:
+                    await process.channel.send(b"go\n")
             with anyio.move_on_after(min(timeout, _GRACE_SECONDS)):  # for its exit traps
                 await process.follow(_discard)
 
@@ -220,11 +221,11 @@ def _launch_script(command: Command, start: str, marker: str) -> bytes:
     return (assets.script("ooms.sh") + assets.script("launch.sh") + start + call).encode()
 
 
-def _session_script(commands: Sequence[str], endings: Sequence[Ending]) -> str:
+def _session_script(commands: Sequence[str], endings: Sequence[Ending], paced: bool) -> str:
     """Each secret is printed from two halves, so no trace or dump of the script contains it."""
     parts = [f"unset __mdtest; eval {_quote(assets.script('ooms.sh') + assets.script('steps.sh'))}"]
     for command, ending in zip(commands, endings, strict=True):
-        halves = f"{ending.secret[:16]} {ending.secret[16:]}"
+        words = f"{ending.secret[:16]} {ending.secret[16:]} {'wait' if paced else 'go'}"
         # As part of a list, a status that is passed on does not trip `set -e` a second time.
-        parts.append(f"eval {_quote(command)}; {{ __mdtest_end {halves} && :; }} 2>/dev/null")
+        parts.append(f"eval {_quote(command)}; {{ __mdtest_end {words} && :; }} 2>/dev/null")
     return "; ".join(parts)

@@ -70,6 +70,10 @@ class DockerBackend:
     def cannot_copy_services(self, request: Request) -> str | None:
         return service_copies.obstacle(request.services)
 
+    def expect(self, request: Request) -> None:
+        if not self._context.keep:
+            self._pool.start_spare(request)
+
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Sandbox]:
         launcher, keep = await self._connect(), self._context.keep

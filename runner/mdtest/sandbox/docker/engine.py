@@ -53,6 +53,12 @@ class Engine:
         host, context = os.environ.get("DOCKER_HOST"), os.environ.get("DOCKER_CONTEXT")
         self.context: str = "default" if host else context or get_current_context_name()
         self.address = host or _context_address(self.context)
+        if self.address.startswith("ssh:"):
+            raise SandboxError(
+                f"mdtest cannot use the engine at {self.address} directly; forward its socket with "
+                "`ssh -nNT -L /tmp/engine.sock:/var/run/docker.sock HOST`, and set "
+                "DOCKER_HOST=unix:///tmp/engine.sock"
+            )
         try:
             client = docker.from_env(max_pool_size=CLIENT_THREADS, timeout=10)
         except (*_CONNECTION_ERRORS, ValueError) as error:

@@ -30,15 +30,18 @@ class Pool(Generic[T]):
 
     async def take(self, request: Request) -> T:
         """Return a spare or a new sandbox, and start the next if the request says more follow."""
-        kind = _kind(request)
-        taken = await self._take_spare(kind) or await self._start(request)
+        taken = await self._take_spare(_kind(request)) or await self._start(request)
+        if request.more_follow:
+            self.start_spare(request)
+        return taken
+
+    def start_spare(self, request: Request) -> None:
         # Services would idle at some cost, and only one sandbox at a time may have the real folder.
-        plain = request.workspace == "private" and not request.services
-        if plain and request.more_follow and kind not in self._spares:
+        is_plain = request.workspace != "real" and not request.services
+        if is_plain and (kind := _kind(request)) not in self._spares:
             self._spares[kind] = self._tasks.start(lambda: self._start(request))
             if len(self._spares) > MAX_SPARES:
                 self._give_up(self._spares.pop(next(iter(self._spares))))
-        return taken
 
     async def _take_spare(self, kind: str) -> T | None:
         if (result := self._spares.pop(kind, None)) is None:

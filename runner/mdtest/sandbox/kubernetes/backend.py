@@ -68,6 +68,9 @@ class KubernetesBackend:
     def cannot_copy_services(self, request: Request) -> str | None:
         return "a pod's services cannot be copied"
 
+    def expect(self, request: Request) -> None:
+        """A spare pod would take quota from those that are needed."""
+
     @asynccontextmanager
     async def open(self, request: Request) -> AsyncIterator[Sandbox]:
         self._admit(request)
