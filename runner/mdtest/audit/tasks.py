@@ -53,9 +53,10 @@ _SURVIVORS = """\
 
 The project is as it should be, and the earlier proof holds. But each edit below is meant to break \
 a requirement, and the proof would still hold with it. Add checks that would fail, by testing the \
-behaviour that the spec promises and never by reading the source. Keep every check that is there.
+behaviour that the spec promises and never by reading the source. Keep every check that is there. \
+mdtest will try the faults on your proof, so do not apply them.
 
-If the spec does not forbid what a fault does, add no check for it: put \
+If the spec does not clearly forbid what a fault does, add no check for it: put \
 `"dismissed": {"F1": "why it is outside the spec"}` in the verdict. A person reviews that."""
 
 
