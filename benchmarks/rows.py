@@ -6,7 +6,7 @@ import shutil
 import signal
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from datetime import datetime
@@ -89,10 +89,7 @@ def parallel(rig: Rig) -> Comparison:
     prompts = rig.prompts(project)
 
     def bare_at_once() -> float:
-        began = time.perf_counter()
-        with ThreadPoolExecutor(count) as threads:
-            list(threads.map(lambda prompt: rig.bare_agent(project, prompt), prompts))
-        return time.perf_counter() - began
+        return _at_once(count, lambda prompt: rig.bare_agent(project, prompt), prompts)
 
     # What the machine allows any runner.
     ceiling = Work(f"for comparison, those {count} bare runs at once", bare_at_once, 4, True)
@@ -102,6 +99,13 @@ def parallel(rig: Rig) -> Comparison:
         [work, ceiling],
         rounds=3,
     )
+
+
+def _at_once(jobs: int, work: Callable, items: Iterable) -> float:
+    began = time.perf_counter()
+    with ThreadPoolExecutor(jobs) as threads:
+        list(threads.map(work, items))
+    return time.perf_counter() - began
 
 
 def replay(rig: Rig) -> Comparison:
@@ -114,10 +118,16 @@ def replay(rig: Rig) -> Comparison:
         require(len(project.model.requests()) == requests, "a replay called the model")
         return took
 
+    def bare_in_fours() -> float:
+        return _at_once(4, lambda _: rig.bare_container(project), range(count))
+
     return Comparison(
         f"{count} bare `docker run --rm IMAGE true`, one after another",
         lambda: sum(rig.bare_container(project) for _ in range(count)),
-        [Work(f"{count} short proofs replayed, default jobs, no model request", replayed, 0.5)],
+        [
+            Work(f"{count} short proofs replayed, default jobs, no model request", replayed, 0.5),
+            Work("for comparison, those bare containers four at a time", bare_in_fours, 0.5),
+        ],
         rounds=3,
     )
 

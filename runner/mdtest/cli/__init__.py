@@ -9,7 +9,7 @@ def main(arguments: list[str] | None = None) -> int:
         return _dispatch(arguments)
     # In a process of its own, most objects are modules and specs that live until it ends.
     # Searching them for garbage, again and again and once more at the exit, finds none.
-    gc.set_threshold(20_000)
+    gc.set_threshold(100_000)
     try:
         return _dispatch(sys.argv[1:])
     finally:

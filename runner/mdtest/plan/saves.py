@@ -22,7 +22,7 @@ from mdtest.specs.tree import CACHES, Tree
 _SCRATCH = re.compile(
     rf"~$|\.sw[a-px]$|^\.?#|^4913$|___jb_\w+___$|^\.DS_Store$|^{OWN_SCRATCH.pattern}"
 )
-_QUIET_MS = 100
+_QUIET_MS = 30
 _CLOCK_LAG_NS = 10_000_000  # file times come from a coarser clock
 
 
@@ -69,7 +69,7 @@ class Saves:
             self._workdir,
             watch_filter=None,
             step=_QUIET_MS,
-            rust_timeout=2 * _QUIET_MS,
+            rust_timeout=200,
             yield_on_timeout=True,
             ignore_permission_denied=True,
         )
@@ -86,7 +86,7 @@ class Saves:
                 ) from None
             # A name that is not UTF-8 ends the watch and drops its events. A folder with such a
             # name ends every new watch too, so this may become polling, and needs a pause.
-            time.sleep(3 * _QUIET_MS / 1000)
+            time.sleep(0.3)
             events, self._events, self._is_broken = set(), self._watch(), True
         since_ns, self._seen_until_ns = self._seen_until_ns, time.time_ns()
         return events | set(self._missed(since_ns)) if was_broken or self._is_broken else events
