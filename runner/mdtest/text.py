@@ -71,7 +71,7 @@ def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "s")
 
 
-def suggest(word: str, known: list[str], cutoff: float = 0.6) -> str:
+def suggest(word: str, known: list[str], cutoff: float = 0.7) -> str:
     """'; did you mean "x"?', or nothing when no known word is near."""
     from difflib import get_close_matches
 

@@ -73,7 +73,8 @@ def test_editing_the_text_makes_a_proof_stale_and_editing_the_front_matter_does_
 
 def test_a_regression_fails_and_leaves_the_stored_proof(desk, differing):
     desk.spec("a", fails("it says howdy"))
-    assert ending(desk.run()) == (1, "failure", "verdict", None)
+    assert ending(outcome := desk.run()) == (1, "failure", "verdict", None)
+    assert "mdtest shell specs/a.md --until 'It works'" in outcome.stdout
     assert "-hello\n+howdy" in desk.backend.made("agent")[0].text
     assert desk.read(PROOF) == differing
 
@@ -102,6 +103,8 @@ def test_with_no_credentials_a_differing_proof_is_a_failure_with_its_diff(
     assert ending(outcome) == (1, "failure", "proof", None)
     line = differing.splitlines().index("$ cat app.txt") + 1
     assert f"{PROOF}:{line}: It works\n$ cat app.txt\n-hello\n+howdy" in outcome.result["error"]
+    assert "mdtest shell specs/a.md --until 'It works'" in outcome.stdout
+    assert "mdtest accept specs/a.md" in outcome.stdout
 
 
 def test_a_fault_of_the_api_does_not_forget_the_mismatch(desk, differing):

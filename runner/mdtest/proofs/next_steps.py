@@ -22,10 +22,12 @@ def after_mismatch(spec_path: str, checks: Sequence[Check]) -> str:
     """What to do about a stored proof that differs. One with no checks could not be read."""
     if not checks:
         return f"Restore it from git, or have it judged anew: {command_for('run', spec_path)}"
-    return (
-        f"To look around: {shell_command(spec_path, checks)}\n"
-        f"If the new output is right: {command_for('accept', spec_path)}"
-    )
+    accept = command_for("accept", spec_path)
+    return f"{to_reproduce(spec_path, checks)}\nIf the new output is right: {accept}"
+
+
+def to_reproduce(spec_path: str, checks: Sequence[Check]) -> str:
+    return f"To look around: {shell_command(spec_path, checks)}"
 
 
 def shell_command(spec_path: str, checks: Sequence[Check], index: int | None = None) -> str:

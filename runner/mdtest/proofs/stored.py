@@ -71,7 +71,8 @@ def read_proof(text: str, shown: str) -> ProofText:
             "again"
         )
     if version not in ("1", "2") or not re.fullmatch("sha256:[0-9a-f]{64}", header.get("spec", "")):
-        raise UsageError(f"{shown}:1: its front matter lacks `format` or `spec`")
+        remedy = "" if header else "; if you wrote it, stamp it with `mdtest accept`"
+        raise UsageError(f"{shown}:1: its front matter lacks `format` or `spec`{remedy}")
     return ProofText(text.rstrip() + "\n", document.body_line, int(version), header)
 
 

@@ -18,6 +18,7 @@ from mdtest.events import (
     SpecResult,
     Summary,
 )
+from mdtest.proofs.next_steps import to_reproduce
 from mdtest.report import describe, proofs
 from mdtest.report.console import results
 from mdtest.report.console.results import INDENT
@@ -174,6 +175,8 @@ class LineFormatter:
         elif result.failed and not defer and self._printed.get(message):
             yield [" " * INDENT, (f"the same message as {self._printed[message]}", "red")]
         yield from results.details(spec)
+        if result.failed and result.previous_mismatch and result.reason == "verdict":
+            yield from block(to_reproduce(result.test_file, result.checks), INDENT, "dim")
         explained = defer or proofs.is_in_run_folder(result)
         if result.failed and not explained and (result.judged or not result.checks):
             yield from self._tail(result)

@@ -25,7 +25,7 @@ _CHECKS: dict[str, tuple[str, Style]] = {
 _LABEL_STYLES: dict[str, Style] = {"rejudged": "magenta", "flaky": "yellow", "unproven": "yellow"}
 _NEEDS = {
     "current": "replays its proof",
-    "stale": "needs the model: its proof is stale",
+    "stale": "needs the model: its proof is stale (or try `mdtest accept`)",
     "missing": "needs the model: no proof yet",
     "damaged": "needs the model: its proof is damaged",
     "off": "needs the model: proofs are off",
