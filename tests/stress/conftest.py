@@ -7,6 +7,7 @@ import tempfile
 
 import pytest
 
+from support import engine as engines
 from support.machine import program, unavailable
 from support.model import ModelClient, scripted_model
 from support.project import Project
@@ -23,7 +24,7 @@ def own_engine(engine, default_image):
     # Not in /tmp, which is often held in memory.
     folder = tempfile.mkdtemp(prefix="mdtest-stress-", dir="/var/tmp")
     with contextlib.closing(OwnEngine(folder)) as own:
-        own.load(default_image)
+        engines.copy_images(own.address, default_image, engines.default_image("tools"))
         yield own
 
 

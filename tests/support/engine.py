@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import hashlib
 import os
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -56,6 +57,12 @@ def default_image(agent="claude-code"):
         for variant in ("tools", agent):
             portal.call(Images(engine, lambda event: None).own, variant)
     return own_tag(agent)
+
+
+def copy_images(address, *images):
+    """From the main engine to another."""
+    copy = 'set -o pipefail; docker save "${@:2}" | docker --host "$1" load --quiet'
+    subprocess.run(["bash", "-c", copy, "-", address, *images], check=True)
 
 
 def labelled(client, label):

@@ -9,6 +9,7 @@ from pathlib import Path
 import docker
 import pytest
 
+from support.engine import copy_images
 from support.machine import REPOSITORY, unavailable
 from support.project import wait_until
 
@@ -25,8 +26,7 @@ def other_engine(kind, images):
         wait_until(lambda: (folder / "sock").exists() or process.poll() is not None, 240)
         if process.poll() is not None:
             unavailable(f"{kind} did not start: {log.read_text()[-1000:]}")
-        copy = 'set -o pipefail; docker save "${@:2}" | docker --host "$1" load --quiet'
-        subprocess.run(["bash", "-c", copy, "-", address, *images], check=True)
+        copy_images(address, *images)
         patch = stack.enter_context(pytest.MonkeyPatch.context())
         patch.setenv("DOCKER_HOST", address)
         patch.setenv("DOCKER_CONFIG", str(folder / "config"))

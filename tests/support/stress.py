@@ -148,11 +148,6 @@ class OwnEngine:
                 subprocess.run(["umount", "--lazy", point])
         subprocess.run(["rm", "-rf", "--one-file-system", self._folder, runtime], check=True)
 
-    def load(self, image):
-        """Copies an image from the main engine."""
-        copy = 'set -o pipefail; docker save "$1" | docker --host "$2" load --quiet'
-        subprocess.run(["bash", "-c", copy, "-", image, self.address], check=True)
-
     def things(self):
         """Every container, volume and network, labelled or not."""
         api = self.client.api
