@@ -2,6 +2,7 @@
 
 import inspect
 import os
+import signal
 import tempfile
 from functools import partial
 
@@ -17,10 +18,13 @@ from support.project import Project  # noqa: E402
 
 _KEPT_OUT = ("ANTHROPIC_", "CLAUDE_", "OPENAI_", "CODEX_", "GITHUB_", "XDG_")
 
+# Started in the background, a process ignores SIGINT, and so would all that the tests interrupt.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_pyfunc_call(pyfuncitem):
-    """Runs `async def` tests on a thread of their own: Playwright leaves a loop on the main one."""
+    """Runs `async def` tests in an event loop of their own."""
     test = pyfuncitem.obj
     if not inspect.iscoroutinefunction(test):
         return None

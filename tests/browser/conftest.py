@@ -12,7 +12,8 @@ from support.runs import record  # noqa: F401
 PATIENCE_MS = 120_000
 
 
-@pytest.fixture(scope="session")
+# Not for the session: meanwhile Playwright has a loop running on the main thread.
+@pytest.fixture(scope="module")
 def browser():
     path = program("chromium")
     expect.set_options(timeout=PATIENCE_MS)
