@@ -16,8 +16,8 @@ INTRODUCTION = """\
 # Command line
 
 Generated from `--help` by `python scripts/cli_docs.py`, with each flag at its first command only.
-Every [setting](settings.md) that fits a flag has one too, in `run`, `accept`, `shell`, `audit` and \
-`doctor`.
+Every [setting](settings.md) that fits a flag has one too, in `run`, `accept`, `shell`, \
+`audit` and `doctor`.
 
 | exit | meaning |
 |---|---|

@@ -180,7 +180,7 @@ def test_doctor_checks_everything_and_init_gives_it_something_to_check(project, 
     info = engine.info()
     must_copy = "Desktop" in info["OperatingSystem"] or "name=rootless" in info["SecurityOptions"]
     assert ("a copy for each attempt" if must_copy else "a copy-on-write overlay") in lines[3]
-    assert "Claude Code" in lines[4]
+    assert "Claude Code" in lines[5]
     assert (project.model.requests(), project.leftovers()) == ([], [])
 
     nothing = {"DOCKER_HOST": f"unix://{project.home}/no.sock", "ANTHROPIC_API_KEY": None}

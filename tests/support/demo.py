@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from support import engine
@@ -56,9 +57,11 @@ def main(flags):
         copy_examples(workdir, proofs=False)
         display = {k: v for k, v in os.environ.items() if k in ("TERM", "COLORTERM", "NO_COLOR")}
         keyless = {**clean_environment(home), **display}
-        say("Preparing the images (a few minutes, the first time).")
-        engine.default_image()
-        engine.build(client, workdir / "examples" / "redis", "mdtest-example-redis")
+        say("Preparing the images (about a minute, the first time).")
+        with ThreadPoolExecutor() as threads:
+            redis = threads.submit(engine.build, client, workdir / "examples/redis", "mdtest-redis")
+            engine.default_image()
+            redis.result()
         if "--live" in flags:
             flags.remove("--live")
             say(LIVE)

@@ -19,9 +19,10 @@ def connect():
 
 
 @contextlib.contextmanager
-def one_builder():
+def one_builder(what):
     """Makes test processes on one engine take turns, so that all but one find the image cached."""
-    name = hashlib.sha256(f"{os.getuid()} {os.environ.get('DOCKER_HOST')}".encode()).hexdigest()
+    key = f"{os.getuid()} {os.environ.get('DOCKER_HOST')} {what}"
+    name = hashlib.sha256(key.encode()).hexdigest()
     with open(Path(tempfile.gettempdir(), f"mdtest-build-{name[:12]}.lock"), "a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         yield
@@ -30,7 +31,7 @@ def one_builder():
 def build(client, context, tag, **options):
     """Builds a Dockerfile on the base image and network that mdtest itself would use."""
     base = os.environ.get("MDTEST_BASE_IMAGE")
-    with one_builder():
+    with one_builder(tag):
         client.images.build(
             path=str(context),
             tag=tag,
@@ -53,7 +54,11 @@ def default_image(agent="claude-code"):
     from mdtest.sandbox.docker.engine import Engine
     from mdtest.sandbox.docker.images import Images, own_tag
 
-    with one_builder(), contextlib.closing(Engine()) as engine, start_blocking_portal() as portal:
+    with (
+        one_builder("default"),
+        contextlib.closing(Engine()) as engine,
+        start_blocking_portal() as portal,
+    ):
         for variant in ("tools", agent):
             portal.call(Images(engine, lambda event: None).own, variant)
     return own_tag(agent)

@@ -29,7 +29,7 @@ def wheels():
     """The example's packages, for the Python of the default image."""
     name = hashlib.sha256((WEB / "requirements.txt").read_bytes()).hexdigest()[:12]
     folder = Path(sys.prefix, f"web-example-wheels-{name}")
-    with engine.one_builder(), tempfile.TemporaryDirectory() as scratch:
+    with engine.one_builder("wheels"), tempfile.TemporaryDirectory() as scratch:
         if not folder.is_dir():
             options = ("--quiet", "--only-binary=:all:", "--python-version=3.11", "--dest", scratch)
             download = (sys.executable, "-m", "pip", "download", *options, "-r", "requirements.txt")
